@@ -1,0 +1,37 @@
+"""The errors that reach a user, each as one line."""
+
+import os
+from collections.abc import Iterable
+
+
+class OnnxlintError(Exception):
+    """A wrong call, an unreadable file or a failed write."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name."""
+    import difflib
+
+    by_lower_case = {name.lower(): name for name in sorted(known)}
+    if close := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
+        return f"; did you mean '{by_lower_case[close[0]]}'?"
+    if 0 < len(by_lower_case) <= 12:
+        return f"; choose from {', '.join(by_lower_case.values())}"
+    return ""
+
+
+def first_line(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    lines = str(error).strip().splitlines()
+    return lines[0][:400] if lines else type(error).__name__
+
+
+def describe_crash(error: Exception) -> str:
+    """One line for an error that nothing foresaw. `ONNXLINT_DEBUG=1` raises it instead."""
+    if os.environ.get("ONNXLINT_DEBUG"):
+        raise error
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    cause = f"{type(error).__name__}: {first_line(error)}"
+    return f"a bug in onnxlint ({cause}); ONNXLINT_DEBUG=1 shows where"

@@ -1,0 +1,1 @@
+"""Model files: reading without the weights, and writing without risk."""

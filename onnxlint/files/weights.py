@@ -1,0 +1,164 @@
+"""Which payload belongs to which tensor of a skeleton."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    StringStringEntryProto,
+    TensorProto,
+    helper,
+    numpy_helper,
+)
+
+from onnxlint.errors import OnnxlintError, first_line
+from onnxlint.files.payload import Array, ByteRange, Payload, Source, load_array
+
+# Payloads up to this many bytes are always loaded: shape inference needs them.
+SMALL = 4096
+
+
+class MissingData(OnnxlintError):
+    """External data that is absent, short, or not ours to read."""
+
+
+def stored_size(dtype: int, shape: Iterable[int]) -> int:
+    """Bytes of `raw_data` for a tensor, with the types below 8 bits packed."""
+    name = TensorProto.DataType.Name(dtype)
+    bits = next(
+        (n for n in (2, 4, 6) if name.endswith(f"INT{n}") or name.startswith(f"FLOAT{n}E")),
+        8 * helper.tensor_dtype_to_np_dtype(dtype).itemsize,
+    )
+    return (math.prod(shape) * bits + 7) // 8
+
+
+def is_external(tensor: TensorProto) -> bool:
+    return tensor.data_location == TensorProto.EXTERNAL
+
+
+def external_entries(tensor: TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in tensor.external_data}
+
+
+def tensors_of(model: ModelProto) -> Iterator[tuple[str, TensorProto]]:
+    """Every tensor in a model, with the name that the graph knows it by."""
+    yield from _graph_tensors(model.graph)
+    for function in model.functions:
+        yield from _attribute_tensors(function.name, function.attribute_proto)
+        yield from _node_tensors(function.node)
+
+
+def _graph_tensors(graph: GraphProto) -> Iterator[tuple[str, TensorProto]]:
+    for tensor in graph.initializer:
+        yield tensor.name, tensor
+    for sparse in graph.sparse_initializer:
+        yield from ((sparse.values.name, part) for part in (sparse.values, sparse.indices))
+    yield from _node_tensors(graph.node)
+
+
+def _node_tensors(nodes: Iterable[NodeProto]) -> Iterator[tuple[str, TensorProto]]:
+    for node in nodes:
+        if node.attribute:
+            yield from _attribute_tensors(node.output[0] if node.output else "", node.attribute)
+
+
+def _attribute_tensors(
+    name: str, attributes: Iterable[AttributeProto]
+) -> Iterator[tuple[str, TensorProto]]:
+    for attribute in attributes:
+        if attribute.HasField("t"):
+            yield name, attribute.t
+        if attribute.HasField("g"):
+            yield from _graph_tensors(attribute.g)
+        if attribute.HasField("sparse_tensor"):
+            yield name, attribute.sparse_tensor.values
+            yield name, attribute.sparse_tensor.indices
+        yield from ((name, tensor) for tensor in attribute.tensors)
+        for graph in attribute.graphs:
+            yield from _graph_tensors(graph)
+
+
+class Weights:
+    """A tensor whose payload was left behind carries a ticket in its `external_data`."""
+
+    def __init__(self, model_path: Path | None) -> None:
+        self.model_path = model_path
+        # Random, so that no file can hold a ticket of its own making.
+        self.ticket_key = f"onnxlint-{os.urandom(12).hex()}"
+        self._payloads: list[Payload] = []
+        self._data_files: dict[str, Source] = {}
+
+    def ticket(self, payload: Payload) -> StringStringEntryProto:
+        self._payloads.append(payload)
+        return StringStringEntryProto(key=self.ticket_key, value=str(len(self._payloads) - 1))
+
+    def redeem(self, ticket: StringStringEntryProto) -> Payload:
+        return self._payloads[int(ticket.value)]
+
+    def payload(self, tensor: TensorProto) -> Payload | None:
+        """Where a tensor's bytes are; None if the proto itself holds them."""
+        if is_external(tensor):
+            return self._external_range(tensor)
+        for entry in tensor.external_data:
+            if entry.key == self.ticket_key:
+                return self.redeem(entry)
+        return None
+
+    def array(self, tensor: TensorProto) -> Array:
+        payload = self.payload(tensor)
+        return numpy_helper.to_array(tensor) if payload is None else load_array(tensor, payload)
+
+    def _external_range(self, tensor: TensorProto) -> ByteRange:
+        entries = external_entries(tensor)
+        source = self.data_file(entries.get("location", ""))
+        try:
+            offset = int(entries.get("offset") or 0)
+            length = int(entries.get("length") or 0) or stored_size(tensor.data_type, tensor.dims)
+        except (ValueError, KeyError):
+            offset = length = -1
+        if offset < 0 or length < 0:
+            raise MissingData(f"the offset or length in {source.origin!s} is no byte count")
+        if offset + length > source.size:
+            raise MissingData(f"{source.origin!s} is too short: it has {source.size:,} bytes")
+        return ByteRange(source, offset, length)
+
+    def data_file(self, location: str) -> Source:
+        if location not in self._data_files:
+            self._data_files[location] = self._open_data_file(location)
+        return self._data_files[location]
+
+    def data_paths(self) -> list[Path]:
+        """The data files that have been found so far."""
+        return [s.origin for s in self._data_files.values() if isinstance(s.origin, Path)]
+
+    def _open_data_file(self, location: str) -> Source:
+        if self.model_path is None:
+            raise MissingData(f"'{location}' cannot be found from a model in memory; pass a path")
+        if not isinstance(location, str) or not location or "\0" in location:
+            raise MissingData("the location is empty or no file name")
+        if PurePosixPath(location).is_absolute() or PureWindowsPath(location).anchor:
+            raise MissingData(f"'{location}' is an absolute path, so it is not read")
+        path = self.model_path.parent / location
+        climbs = os.path.normpath(location.replace("\\", "/")).split(os.sep)[0] == ".."  # noqa: PTH206
+        real = Path(os.path.realpath(path))
+        # In Hugging Face's cache the model and its data are both links into one folder.
+        beside_real_model = real.parent == self.model_path.resolve().parent
+        if climbs or not (beside_real_model or real.is_relative_to(path_folder(self.model_path))):
+            raise MissingData(f"'{location}' leads outside the model's folder, so it is not read")
+        try:
+            if not path.is_file():
+                raise MissingData(f"{path} is {'not a file' if path.exists() else 'missing'}")
+            with path.open("rb"):
+                return Source(path)
+        except OSError as error:
+            raise MissingData(f"{path} cannot be read: {first_line(error)}") from error
+
+
+def path_folder(path: Path) -> Path:
+    """The real folder that holds a name, even if the name is a link."""
+    return path.absolute().parent.resolve()

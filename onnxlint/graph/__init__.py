@@ -1,0 +1,1 @@
+"""The graph in memory, with its types, shapes and constants."""

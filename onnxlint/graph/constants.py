@@ -1,0 +1,123 @@
+"""Carry known contents through a node: whole constants, and shapes known in part."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxlint.files.payload import Array
+from onnxlint.graph import kernels
+from onnxlint.graph.ir import Dim, Node, Shape, Unknown, Value
+from onnxlint.graph.operands import slice_ranges
+from onnxlint.graph.tensor import Tensor, dtype_name
+
+# A result counts as a constant only if it outgrows the stored data behind it by at most this
+# many elements, so a broadcast never turns into megabytes.
+MAX_GROWTH = 1 << 17
+_COMPUTE_AT_ONCE = 1024
+_MAX_PENDING_DEPTH = 50
+_MAX_RANK = 64
+_INDEX_TYPES = (TensorProto.INT64, TensorProto.INT32)
+# Casts to and from the other types have rounding rules that numpy does not share.
+_PLAIN_TYPES = frozenset(
+    "bool float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
+)
+_ARITHMETIC: dict[str, Callable[[int, int], int]] = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+}
+
+
+def propagate(node: Node) -> None:
+    try:
+        if node.op in ("Shape", "Size"):
+            _read_shape(node)
+        elif node.op == "CastLike" and node.inputs[0].data is not None:
+            _fold(node, [node.inputs[0].data, None])
+        elif kernels.can_compute(node):
+            if all(value.data is not None for value in node.inputs if value):
+                _fold(node, [value.data for value in node.inputs])
+            elif any(value.elements is not None for value in node.inputs):
+                _carry_elements(node)
+    except (Unknown, ArithmeticError, LookupError, ValueError, TypeError, RuntimeError):
+        pass  # What cannot be computed here stays for run time.
+
+
+def elements_of(value: Value) -> Shape | None:
+    """The entries of an integer scalar or vector, as far as they are known."""
+    if value.elements is None and value.is_readable and value.dtype in _INDEX_TYPES:
+        return tuple(value.array().ravel().tolist()) if value.rank <= 1 else None
+    return value.elements
+
+
+def _set_elements(value: Value, elements: Shape) -> None:
+    if value.dtype not in _INDEX_TYPES or value.rank > 1 or value.size != len(elements):
+        return
+    if all(isinstance(element, int) for element in elements):
+        value.data = Tensor.of(np.array(elements, dtype_name(value.dtype)).reshape(value.dims))
+    else:
+        value.elements = elements
+
+
+def _read_shape(node: Node) -> None:
+    x = node.inputs[0]
+    if x.shape is None or x.assumed:
+        return
+    if node.op == "Size":
+        _set_elements(node.output, (x.size,))
+    else:
+        _set_elements(node.output, x.shape[node.param("start", 0) : node.param("end")])
+
+
+def _carry_elements(node: Node) -> None:
+    def entries(value: Value) -> Shape:
+        if value.rank > 1 or value.size > _MAX_RANK:
+            raise Unknown("not a shape")
+        return elements_of(value) or (None,) * value.size
+
+    first = entries(node.inputs[0])
+    if node.op in (*kernels.RESHAPES, "Cast"):
+        _set_elements(node.output, first)
+    elif node.op == "Concat":
+        _set_elements(node.output, tuple(e for value in node.inputs for e in entries(value)))
+    elif node.op == "Gather":
+        _set_elements(node.output, tuple(first[i] for i in node.inputs[1].array().ravel()))
+    elif node.op == "Slice":
+        _set_elements(node.output, tuple(first[i] for i in slice_ranges(node)[0]))
+    elif node.op in _ARITHMETIC:
+        pairs = np.broadcast(np.array(first, object), np.array(entries(node.inputs[1]), object))
+        _set_elements(node.output, tuple(_combine(node.op, a, b) for a, b in pairs))
+
+
+def _combine(op: str, a: Dim, b: Dim) -> Dim:
+    return _ARITHMETIC[op](a, b) if isinstance(a, int) and isinstance(b, int) else None
+
+
+def _fold(node: Node, operands: list[Tensor | None]) -> None:
+    tensors = list(dict.fromkeys(tensor for tensor in operands if tensor is not None))
+    if any(dtype_name(item.dtype) not in _PLAIN_TYPES for item in (*tensors, *node.outputs)):  # type: ignore[attr-defined]
+        return
+    cheap = all(tensor.cheap for tensor in tensors)
+
+    def run(index: int) -> Array:
+        return kernels.compute(node, [t.array() if t else None for t in operands])[index]
+
+    if node.op == "NonZero" and cheap:
+        node.output.shape = run(0).shape
+    origin_size = sum(tensor.origin_size for tensor in tensors)
+    depth = 1 + max((tensor.depth for tensor in tensors), default=0)
+    too_large = sum(value.size for value in node.outputs) > origin_size + MAX_GROWTH
+    if depth > _MAX_PENDING_DEPTH or too_large:
+        return
+    for index, value in enumerate(node.outputs):
+        is_cheap = cheap and value.size <= MAX_GROWTH
+        tensor = Tensor(value.dtype, value.dims, partial(run, index), cheap=is_cheap)
+        tensor.origin_size = min(origin_size, tensor.size)
+        if is_cheap and tensor.size <= _COMPUTE_AT_ONCE:
+            tensor.array()
+        else:
+            tensor.depth = depth
+        value.data = tensor

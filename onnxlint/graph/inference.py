@@ -1,0 +1,179 @@
+"""Types, shapes and constants for every value, found one node at a time."""
+
+from collections.abc import Hashable, Mapping, Sequence
+
+from onnx import TensorProto
+
+from onnxlint.errors import OnnxlintError, did_you_mean
+from onnxlint.graph import constants, control_flow
+from onnxlint.graph.ir import Dim, Graph, Node, Unknown, Value
+from onnxlint.graph.model import Breach, Model
+from onnxlint.graph.operands import Window
+from onnxlint.graph.operator_inference import Inferred, infer_operator, signature
+from onnxlint.graph.types import is_typed, parse_type, shapes_conflict
+
+_MAX_DIM = 2**63 - 1
+_SAME_TYPE_AS_INPUT = ("GroupNormalization", "MeanVarianceNormalization")
+
+
+class Inference:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._answers: dict[Hashable, Inferred] = {}
+        self._symbols: dict[str, int] = {}
+        self._has_decided = False
+
+    def pin(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        """Give inputs static shapes. A size that the model fixes cannot be changed."""
+        inputs = {value.name: value for value in self._model.inputs}
+        for name, shape in shapes.items():
+            if (value := inputs.get(name)) is None:
+                raise OnnxlintError(f"the model has no input '{name}'{did_you_mean(name, inputs)}")
+            if not all(0 < size <= _MAX_DIM for size in shape):
+                raise OnnxlintError(f"the sizes given for '{name}' must be positive 64-bit numbers")
+            if value.container is not None or shapes_conflict(value.shape, tuple(shape)):
+                raise OnnxlintError(
+                    f"the input '{name}' is {value.type_text}, which {list(shape)} does not fit"
+                )
+            for dim, size in zip(value.shape or (), shape, strict=False):
+                if isinstance(dim, str):
+                    self._symbols[dim] = size
+            if value.shape != tuple(shape):
+                value.shape = tuple(shape)
+                self._model.pinned.append(value)
+
+    def infer_graph(self, graph: Graph) -> None:
+        for node in graph:
+            self.infer_node(node)
+            for value in node.outputs:
+                if value.declared is not None:
+                    self._reconcile(node, value)
+
+    def infer_node(self, node: Node) -> None:
+        if node.op == "Constant" and (data := node.output.data) and len(node.attrs) == 1:
+            node.output.dtype, node.output.shape = data.dtype, data.shape
+            return
+        if node.schema is not None:
+            self._infer_operator(node)
+        if node.bodies or node.expansion is not None:
+            self._has_decided |= node.op == "If" and control_flow.sure_body(node) is not None
+            control_flow.infer(node, self.infer_graph)
+        elif node.schema is not None and not node.breaches:
+            if any(value.assumed for value in node.inputs):
+                for value in filter(None, node.outputs):
+                    value.assumed = True
+            constants.propagate(node)
+
+    def _infer_operator(self, node: Node) -> None:
+        assert node.schema is not None
+        key = signature(node)
+        if (answer := self._answers.get(key)) is None:
+            answer = self._answers[key] = infer_operator(node, node.schema)
+        error = answer.error
+        if answer.types:
+            for value, kind in zip(node.outputs, answer.types, strict=True):
+                if value:
+                    value.dtype, value.shape, value.container = kind
+            error = _refine(node)
+        if error and not ((answer.shapes_clash or answer.types) and self._excuse(node)):
+            node.breaches = (error,)
+
+    def _excuse(self, node: Node) -> bool:
+        """Shapes chosen for one branch need not suit another; that one then cannot run."""
+        if node not in node.graph:
+            return False
+        if self._model.pinned or self._has_decided:
+            for graph in node.graph.scopes():
+                owner = graph.owner
+                if owner and owner.op == "If" and graph is not control_flow.sure_body(owner):
+                    graph.never_runs = True
+                    break
+        return node.graph.is_dormant
+
+    def _reconcile(self, node: Node, value: Value) -> None:
+        """Compare with what the file declares, and take its word where inference has none."""
+        assert value.declared is not None
+        dtype, shape, container = parse_type(value.declared.type)
+        wrong_type = bool(dtype and value.dtype and dtype != value.dtype)
+        if wrong_type or shapes_conflict(shape, value.shape):
+            declared = Value()
+            declared.dtype, declared.shape = dtype, shape
+            message = f"'{value.name}' is declared {declared.type_text} but is {value.type_text}"
+            repair = None if wrong_type and value.is_output else "shapes"
+            self._model.breaches.append(Breach(message, node, repair))
+            return
+        if not is_typed(value):
+            value.dtype, value.container = dtype, container
+        if shape is None or value.is_static:
+            return
+        # Only the file can describe a custom operator. Elsewhere a tracer may have guessed.
+        is_custom = node.schema is None and node.expansion is None
+        known = value.shape or (None,) * len(shape)
+        merged = tuple(self._merge(a, b, is_custom) for a, b in zip(known, shape, strict=True))
+        gained = any(isinstance(m, int) and m != k for m, k in zip(merged, known, strict=True))
+        value.shape = merged
+        value.assumed |= gained and (not is_custom or any(v.assumed for v in node.inputs))
+
+    def _merge(self, inferred: Dim, declared: Dim, is_custom: bool) -> Dim:
+        if isinstance(inferred, int) or declared is None:
+            return inferred
+        if isinstance(declared, str):
+            return self._symbols.get(declared, declared) if is_custom else inferred or declared
+        return declared
+
+
+def _refine(node: Node) -> str | None:
+    """Add what onnx's inference leaves out. Returns a breach that it overlooks."""
+    y = node.output
+    try:
+        if node.op in _SAME_TYPE_AS_INPUT:
+            y.take_type_of(node.inputs[0])
+        elif node.op in ("Reshape", "ConstantOfShape", "Expand"):
+            _apply_partial_shape(node)
+            x = node.inputs[0]
+            if node.op == "Reshape" and x.size != y.size:
+                return f"{x.type_text} cannot be reshaped to {y.type_text}"
+        elif node.op == "Slice" and y.shape is None and node.inputs[0].shape is not None:
+            y.shape = (None,) * node.inputs[0].rank
+        elif node.op in ("MaxPool", "AveragePool", "LpPool") and node.param("ceil_mode"):
+            _drop_windows_in_padding(node)
+        elif node.op == "Conv":
+            x, w, groups = node.inputs[0], node.inputs[1], node.param("group")
+            if groups < 1 or x.dim(1) != w.dim(1) * groups or w.dim(0) % groups:
+                return f"the weight {w.type_text} does not fit {x.type_text} with group={groups}"
+    except Unknown:
+        pass
+    return None
+
+
+def _apply_partial_shape(node: Node) -> None:
+    x, y, operand = node.inputs[0], node.output, node.inputs[-1]
+    if operand.elements is None or operand.dtype != TensorProto.INT64:
+        return
+    wanted = operand.elements
+    if node.op == "ConstantOfShape":
+        y.shape = wanted
+    elif node.op == "Reshape":
+        # 0 and -1 stand for sizes that depend on the input.
+        y.shape = tuple(None if isinstance(d, int) and d <= 0 else d for d in wanted)
+    elif x.shape is not None:
+        rank = max(len(wanted), x.rank)
+        ours, theirs = ((1,) * (rank - len(shape)) + shape for shape in (x.shape, wanted))
+        y.shape = tuple(map(_broadcast_dim, ours, theirs))
+
+
+def _broadcast_dim(a: Dim, b: Dim) -> Dim:
+    if a == 1 or (isinstance(b, int) and b != 1):
+        return b
+    return a if isinstance(a, int) or b in (1, a) else None
+
+
+def _drop_windows_in_padding(node: Node) -> None:
+    """Runtimes never start a window in the trailing padding; onnx agrees only from opset 22."""
+    window, x = Window.of(node), node.inputs[0]
+    sizes = list(node.output.shape or ())
+    for axis, (stride, before) in enumerate(zip(window.strides, window.pads, strict=False), 2):
+        if (node.output.dim(axis) - 1) * stride >= x.dim(axis) + before:
+            sizes[axis] = node.output.dim(axis) - 1
+    for value in filter(None, node.outputs):
+        value.shape = tuple(sizes)

@@ -1,0 +1,312 @@
+"""Values, nodes and graphs. Each keeps its proto, so what is not changed is not lost."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from onnx import GraphProto, NodeProto, TensorProto, TypeProto, ValueInfoProto
+
+from onnxlint.files.payload import Array
+from onnxlint.graph.schemas import Schema, canonical_domain, decode_attribute, schema_of
+from onnxlint.graph.tensor import Tensor, dtype_name
+
+Dim = int | str | None
+Shape = tuple[Dim, ...]
+
+
+class Unknown(Exception):
+    """Something that was asked of a node cannot be told from the model."""
+
+
+class Value:
+    __slots__ = (
+        "assumed",
+        "consumers",
+        "container",
+        "data",
+        "declared",
+        "dtype",
+        "elements",
+        "graph",
+        "initializer",
+        "is_input",
+        "name",
+        "output_uses",
+        "producer",
+        "shape",
+        "stored",
+    )
+
+    def __init__(self, name: str = "", graph: Graph | None = None) -> None:
+        self.name, self.graph = name, graph
+        self.dtype = 0
+        self.shape: Shape | None = None
+        self.container: TypeProto | None = None
+        """The type, where it is a sequence, map, optional or sparse tensor."""
+        self.assumed = False
+        """Whether the shape rests on the file's word, which inference could not confirm."""
+        self.declared: ValueInfoProto | None = None
+        self.data: Tensor | None = None
+        """The contents, where they are the same on every run."""
+        self.elements: Shape | None = None
+        """The contents of a shape vector that is known only in part."""
+        self.stored = False
+        """Whether this is a constant that no node produces."""
+        self.initializer: TensorProto | None = None
+        self.producer: Node | None = None
+        self.consumers: dict[Node, None] = {}
+        self.is_input = False
+        self.output_uses = 0
+
+    def __bool__(self) -> bool:
+        return self is not ABSENT
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: {self.type_text}>"
+
+    @property
+    def type_text(self) -> str:
+        if self.container is not None:
+            return str(self.container.WhichOneof("value")).removesuffix("_type")
+        if self.shape is None:
+            return f"{dtype_name(self.dtype)}[...]"
+        dims = ("?" if dim is None or len(str(dim)) > 20 else str(dim) for dim in self.shape)
+        return f"{dtype_name(self.dtype)}[{','.join(dims)}]"
+
+    @property
+    def is_output(self) -> bool:
+        return self.output_uses > 0
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.consumers) or self.is_output
+
+    @property
+    def is_constant(self) -> bool:
+        """An initializer or a Constant node's output, as opposed to a computed value."""
+        return self.stored or (self.producer is not None and self.producer.op == "Constant")
+
+    @property
+    def is_static(self) -> bool:
+        return self.shape is not None and all(type(dim) is int for dim in self.shape)
+
+    @property
+    def rank(self) -> int:
+        if self.shape is None:
+            raise Unknown(f"the rank of '{self.name}' is not known")
+        return len(self.shape)
+
+    @property
+    def dims(self) -> tuple[int, ...]:
+        if not self.is_static:
+            raise Unknown(f"'{self.name}' has no static shape")
+        return self.shape  # type: ignore[return-value]
+
+    def dim(self, axis: int) -> int:
+        if not -self.rank <= axis < self.rank:
+            raise Unknown(f"'{self.name}' has no axis {axis}")
+        size = (self.shape or ())[axis]
+        if not isinstance(size, int):
+            raise Unknown(f"axis {axis} of '{self.name}' has no static size")
+        return size
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.dims)
+
+    @property
+    def is_readable(self) -> bool:
+        return self.data is not None and self.data.cheap
+
+    def array(self) -> Array:
+        """The contents of a small constant."""
+        if self.data is None:
+            raise Unknown(f"'{self.name}' is not a constant")
+        if not self.data.cheap:
+            raise Unknown(f"'{self.name}' is too large to read")
+        return self.data.array()
+
+    def made_by(self, *ops: str) -> Node | None:
+        return self.producer if self.producer is not None and self.producer.op in ops else None
+
+    def take_type_of(self, other: Value) -> None:
+        self.dtype, self.shape, self.container = other.dtype, other.shape, other.container
+        self.assumed = other.assumed
+
+
+ABSENT = Value()
+"""An optional input or output that is left out. It is the only false Value."""
+
+
+class Node:
+    """An operator, read the same way at every opset through `param`."""
+
+    __slots__ = (
+        "attrs",
+        "bodies",
+        "breaches",
+        "domain",
+        "expansion",
+        "graph",
+        "inputs",
+        "name",
+        "op",
+        "op_type",
+        "opset",
+        "order",
+        "origin",
+        "outputs",
+        "proto",
+        "schema",
+    )
+
+    def __init__(
+        self, proto: NodeProto, opset: int, graph: Graph, inputs: Sequence[Value] = ()
+    ) -> None:
+        self.proto, self.opset, self.graph = proto, opset, graph
+        self.name, self.op_type = text(proto.name), text(proto.op_type)
+        self.domain = canonical_domain(text(proto.domain))
+        self.op = f"{self.domain}::{self.op_type}" if self.domain else self.op_type
+        """The operator, with its domain unless that is the default one."""
+        self.schema: Schema | None = schema_of(self.op_type, opset, self.domain)
+        self.attrs: dict[str, Any] = {a.name: decode_attribute(a) for a in proto.attribute}
+        self.inputs = list(inputs)
+        self.outputs: list[Value] = []
+        self.bodies: dict[str, list[Graph]] = {}
+        self.expansion: Graph | None = None
+        """For a call of a model-local function, its body applied to this call's inputs."""
+        self.order: tuple[int, ...] = ()
+        self.origin: Node = self
+        """The node of the file that this one stands for."""
+        self.breaches: tuple[str, ...] = ()
+        """The ways in which the node breaks the specification."""
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.label}>"
+
+    @property
+    def label(self) -> str:
+        """The name; for an unnamed node, its first output's."""
+        return self.name or next((value.name for value in self.outputs if value), self.op_type)
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0] if self.outputs else ABSENT
+
+    def input(self, key: int | str) -> Value:
+        """An input by position or by its name in the schema; ABSENT if it is left out."""
+        if isinstance(key, str):
+            key = self.schema.inputs.get(key, -1) if self.schema else -1
+        return self.inputs[key] if 0 <= key < len(self.inputs) else ABSENT
+
+    def param(self, name: str, default: Any = None) -> Any:
+        """An attribute, or the constant input of that name, or ONNX's default, or `default`."""
+        if name in self.attrs:
+            return self.attrs[name]
+        if value := self.input(name):
+            contents = value.array().tolist()
+            return tuple(contents) if isinstance(contents, list) else contents
+        return self.schema.defaults.get(name, default) if self.schema else default
+
+    def axis(self) -> int:
+        """The `axis` attribute, counted from the front."""
+        axis = int(self.param("axis", 0))
+        return axis + self.inputs[0].rank if axis < 0 else axis
+
+    def subgraphs(self) -> Iterator[Graph]:
+        for graphs in self.bodies.values():
+            yield from graphs
+        if self.expansion is not None:
+            yield self.expansion
+
+    def reads(self) -> list[Value]:
+        """The inputs, and the values of outer graphs that its bodies use."""
+        values = [value for value in self.inputs if value]
+        for graphs in self.bodies.values():
+            for body in graphs:
+                inside = [*(v for node in body for v in node.reads()), *body.outputs]
+                values += (value for value in inside if value.graph is not body)
+        return values
+
+
+class Graph:
+    def __init__(self, proto: GraphProto, owner: Node | None = None) -> None:
+        self.proto, self.owner = proto, owner
+        self.inputs: list[Value] = []
+        self.outputs: list[Value] = []
+        self.initializers: dict[Value, None] = {}
+        self.spare: set[Value] = set()
+        """Initializers that nothing used to begin with. They are kept."""
+        self.never_runs = False
+        """For a branch: it is never taken, or it fails on the shapes that reach it."""
+        self._nodes: dict[Node, None] = {}
+        self._sorted = True
+
+    def __iter__(self) -> Iterator[Node]:
+        """A snapshot of the nodes, in topological order."""
+        if not self._sorted:
+            self._nodes = dict.fromkeys(sorted(self._nodes, key=lambda node: node.order))
+            self._sorted = True
+        return iter(list(self._nodes))
+
+    def __contains__(self, node: Node) -> bool:
+        return node in self._nodes
+
+    def walk(self) -> Iterator[Node]:
+        """The nodes at every depth, each before those of its bodies."""
+        for node in self:
+            yield node
+            if node.bodies or node.expansion is not None:
+                for body in node.subgraphs():
+                    yield from body.walk()
+
+    def graphs(self) -> Iterator[Graph]:
+        yield self
+        for node in self.walk():
+            yield from node.subgraphs()
+
+    def scopes(self) -> Iterator[Graph]:
+        """This graph and those around it."""
+        yield self
+        if self.owner is not None:
+            yield from self.owner.graph.scopes()
+
+    @property
+    def is_in_function(self) -> bool:
+        return any(g.owner is not None and g.owner.expansion is g for g in self.scopes())
+
+    @property
+    def is_dormant(self) -> bool:
+        """Whether what was inferred here says nothing about any run that succeeds."""
+        return self.owner is not None and (self.never_runs or self.owner.graph.is_dormant)
+
+    def link(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            node.graph, self._nodes[node], self._sorted = self, None, False
+            for value in filter(None, node.inputs):
+                value.consumers[node] = None
+            for value in filter(None, node.outputs):
+                value.producer, value.graph, value.stored = node, self, False
+
+    def unlink(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            del self._nodes[node]
+            for value in node.inputs:
+                value.consumers.pop(node, None)
+            for value in node.outputs:
+                if value.producer is node:
+                    value.producer = None
+
+    def set_outputs(self, values: Iterable[Value]) -> None:
+        for value in self.outputs:
+            value.output_uses -= 1
+        self.outputs = list(values)
+        for value in self.outputs:
+            value.output_uses += 1
+
+
+def text(field: str | bytes) -> str:
+    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    return field if isinstance(field, str) else field.decode(errors="backslashreplace")

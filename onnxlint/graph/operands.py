@@ -1,0 +1,110 @@
+"""What a node's attributes and constant inputs mean, whatever the opset."""
+
+from dataclasses import dataclass
+
+from onnxlint.graph.ir import Node, Unknown
+
+
+def reduced_axes(node: Node) -> tuple[int, ...]:
+    """The axes of a Reduce operator, ascending and counted from the front."""
+    rank, axes = node.inputs[0].rank, node.param("axes")
+    axes = (axes,) if isinstance(axes, int) else axes
+    if not axes:
+        return () if node.param("noop_with_empty_axes") else tuple(range(rank))
+    return tuple(sorted({axis % rank for axis in axes})) if rank else ()
+
+
+def slice_axes(node: Node) -> tuple[int, ...]:
+    rank = node.inputs[0].rank
+    return tuple(axis % rank for axis in node.param("axes") or range(len(node.param("starts"))))
+
+
+def slice_ranges(node: Node) -> dict[int, range]:
+    """The indices that a Slice keeps, by axis."""
+    starts, ends = node.param("starts"), node.param("ends")
+    steps = node.param("steps") or (1,) * len(starts)
+    ranges = {}
+    for axis, start, end, step in zip(slice_axes(node), starts, ends, steps, strict=True):
+        size = node.inputs[0].dim(axis)
+        start, end = (bound + size if bound < 0 else bound for bound in (start, end))
+        low, high = (0, size) if step > 0 else (-1, size - 1)
+        ranges[axis] = range(min(max(start, 0), high), min(max(end, low), high), step)
+    return ranges
+
+
+def permutation(node: Node) -> tuple[int, ...]:
+    return tuple(node.param("perm") or reversed(range(node.inputs[0].rank)))
+
+
+def pad_amounts(node: Node) -> list[tuple[int, int]]:
+    """What a Pad adds before and after, on every axis."""
+    rank, pads = node.inputs[0].rank, node.param("pads")
+    axes = node.param("axes") or range(rank)
+    amounts = [(0, 0)] * rank
+    for index, axis in enumerate(axes):
+        amounts[axis] = pads[index], pads[index + len(axes)]
+    return amounts
+
+
+def resize_factors(node: Node) -> tuple[float, ...]:
+    """The factor of a Resize or Upsample on every axis."""
+    x = node.inputs[0]
+    axes = [axis % x.rank for axis in node.param("axes") or range(x.rank)]
+    if scales := node.param("scales"):
+        given = dict(zip(axes, scales, strict=True))
+    elif node.param("keep_aspect_ratio_policy", "stretch") == "stretch" and node.param("sizes"):
+        sizes = zip(axes, node.param("sizes"), strict=True)
+        given = {axis: size / max(x.dim(axis), 1) for axis, size in sizes}
+    else:
+        given = {axis: node.output.dim(axis) / max(x.dim(axis), 1) for axis in axes}
+    return tuple(float(given.get(axis, 1)) for axis in range(x.rank))
+
+
+def clip_bounds(node: Node) -> tuple[float, float]:
+    low, high = node.param("min", -float("inf")), node.param("max", float("inf"))
+    return low[0] if isinstance(low, tuple) else low, high[0] if isinstance(high, tuple) else high
+
+
+@dataclass(frozen=True)
+class Window:
+    """The sliding window of a convolution or pool, with every default filled in."""
+
+    node: Node
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+
+    @classmethod
+    def of(cls, node: Node) -> "Window":
+        kernel = node.param("kernel_shape")
+        if kernel is None:
+            if not (weight := node.input("W") or node.input("w")):
+                raise Unknown("the node has no kernel")
+            kernel = weight.dims[2:]
+        ones = (1,) * len(kernel)
+        return cls(node, kernel, node.param("strides") or ones, node.param("dilations") or ones)
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        """The cells from the first tap to the last, on each axis."""
+        return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilations, strict=True))
+
+    @property
+    def pads(self) -> tuple[int, ...]:
+        """Explicit pads, all the leading ones first, with `auto_pad` worked out."""
+        node, axes = self.node, len(self.kernel)
+        mode = node.param("auto_pad", "NOTSET")
+        if not mode.startswith("SAME") and not node.param("output_shape"):
+            explicit = None if mode == "VALID" else node.param("pads")
+            return tuple(explicit or (0,) * 2 * axes)
+        totals = [self._total_padding(axis) for axis in range(axes)]
+        before = [t // 2 if mode == "SAME_UPPER" else t - t // 2 for t in totals]
+        return (*before, *(total - b for total, b in zip(totals, before, strict=True)))
+
+    def _total_padding(self, axis: int) -> int:
+        node, stride, extent = self.node, self.strides[axis], self.extents[axis]
+        size = node.inputs[0].dim(axis + 2)
+        if node.op != "ConvTranspose":
+            return max(0, (-(-size // stride) - 1) * stride + extent - size)
+        extra = (node.param("output_padding") or (0,) * len(self.kernel))[axis]
+        return int(stride * (size - 1) + extra + extent - node.output.dim(axis + 2))

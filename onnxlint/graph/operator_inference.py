@@ -1,0 +1,106 @@
+"""Ask onnx for the output types of one node, and remember the answer for its look-alikes."""
+
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import onnx
+from onnx import NodeProto, TypeProto, helper, numpy_helper
+
+from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.schemas import Schema
+from onnxlint.graph.tensor import is_float
+from onnxlint.graph.types import ValueType, is_typed, parse_type, type_proto
+
+_LONGEST_OPERAND = 1024
+_SIZED_BY_FLOATS = frozenset(("Resize", "Upsample", "Range", "OneHot"))
+_NOISE = re.compile(r"\[\w+Error\] *|\(op_type:[^)]*\):? *|Node\(\) |\s*==> Context.*", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Inferred:
+    types: tuple[ValueType, ...] = ()
+    error: str | None = None
+    shapes_clash: bool = False
+    """Whether the error is about the shapes that reach the node, and not the node itself."""
+
+
+def signature(node: Node) -> Hashable:
+    """Equal for nodes that are alike in everything that decides their output types."""
+    return (
+        node.schema,
+        tuple(a.SerializeToString() for a in node.proto.attribute if a.name not in node.bodies),
+        tuple(node.bodies),
+        tuple(
+            (
+                value.dtype,
+                value.shape,
+                value.container and value.container.SerializeToString(),
+                value.array().tobytes() if _may_decide_shape(node, value) else None,
+            )
+            if value
+            else None
+            for value in node.inputs
+        ),
+        tuple(map(bool, node.outputs)),
+    )
+
+
+def _may_decide_shape(node: Node, value: Value) -> bool:
+    data = value.data
+    if data is None or not data.cheap or data.size > _LONGEST_OPERAND:
+        return False
+    if data.dtype == onnx.TensorProto.STRING:
+        return False
+    return node.op in _SIZED_BY_FLOATS or not is_float(data.dtype)
+
+
+def infer_operator(node: Node, schema: Schema) -> Inferred:
+    proto = _anonymous(node)
+    opsets = [helper.make_opsetid(node.domain, node.opset)]
+    try:
+        context = onnx.checker.C.CheckerContext()
+        context.ir_version, context.opset_imports = onnx.IR_VERSION, {node.domain: node.opset}
+        onnx.checker.check_node(proto, context)
+        if node.bodies or not all(is_typed(value) for value in node.inputs if value):
+            return Inferred()
+        named = {name: value for name, value in zip(proto.input, node.inputs, strict=True) if name}
+        types = {name: type_proto(value) for name, value in named.items()}
+        data = {
+            name: numpy_helper.from_array(value.array(), name)
+            for name, value in named.items()
+            if _may_decide_shape(node, value)
+        }
+        if schema.definition.has_type_and_shape_inference_function:
+            found = onnx.shape_inference.infer_node_outputs(
+                schema.definition, proto, types, data, opset_imports=opsets
+            )
+        else:
+            found = _infer_through_function(proto, types, opsets)
+    except Exception as error:  # onnx's C++ raises many kinds on a malformed node.
+        message = " ".join(_NOISE.sub("", str(error)).split())
+        return Inferred(error=message, shapes_clash="[ShapeInferenceError]" in str(error))
+    return Inferred(tuple(parse_type(found.get(name, TypeProto())) for name in proto.output))
+
+
+def _anonymous(node: Node) -> NodeProto:
+    """The node without its names, its bodies' contents or its large tensors."""
+    proto = NodeProto(op_type=node.op_type, domain=node.domain)
+    proto.input.extend(f"input{i}" if value else "" for i, value in enumerate(node.inputs))
+    proto.output.extend(f"output{i}" if value else "" for i, value in enumerate(node.outputs))
+    proto.attribute.extend(node.proto.attribute)
+    for attribute in proto.attribute:
+        if attribute.HasField("g"):
+            attribute.g.CopyFrom(onnx.GraphProto(name="body"))
+        if attribute.HasField("t") and attribute.t.external_data:
+            attribute.t.CopyFrom(onnx.TensorProto(data_type=attribute.t.data_type, dims=[0]))
+    return proto
+
+
+def _infer_through_function(
+    proto: NodeProto, types: dict[str, TypeProto], opsets: list[onnx.OperatorSetIdProto]
+) -> dict[str, TypeProto]:
+    inputs = [helper.make_value_info(name, kind) for name, kind in types.items()]
+    model = helper.make_model(helper.make_graph([proto], "one", inputs, []), opset_imports=opsets)
+    inferred = onnx.shape_inference.infer_shapes(model, check_type=True)
+    return {info.name: info.type for info in inferred.graph.value_info}

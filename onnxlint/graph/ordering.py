@@ -1,0 +1,37 @@
+"""Topological order, as close to the file's as it can be."""
+
+from collections.abc import Iterator
+
+from onnxlint.graph.ir import Node
+
+
+def topological_order(nodes: list[Node]) -> tuple[list[Node], list[Node], list[Node]]:
+    """The sorted nodes, those that stood before a producer, and one node of each cycle."""
+    members = set(nodes)
+    placed: dict[Node, None] = {}
+    early: list[Node] = []
+    cyclic: dict[Node, None] = {}
+
+    def waits_for(node: Node) -> Iterator[Node]:
+        for value in node.reads():
+            if value.producer in members and value.producer not in placed:
+                yield value.producer
+
+    for root in nodes:
+        if root in placed:
+            continue
+        if next(waits_for(root), None) is None:
+            placed[root] = None
+            continue
+        early.append(root)
+        path = {root: waits_for(root)}
+        while path:
+            node = next(reversed(path))
+            producer = next(path[node], None)
+            if producer is None:
+                placed[path.popitem()[0]] = None
+            elif producer in path:
+                cyclic[producer] = None
+            else:
+                path[producer] = waits_for(producer)
+    return list(placed), early, list(cyclic)

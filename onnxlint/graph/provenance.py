@@ -1,0 +1,34 @@
+"""Find the user's own line of Python in the stack trace that an exporter recorded."""
+
+import re
+from dataclasses import dataclass
+
+from onnxlint.graph.ir import Node, text
+
+_STACK_TRACE_KEY = "pkg.torch.onnx.stack_trace"
+# Python's form lists the innermost frame last, TorchScript's lists it first.
+_PYTHON_FRAME = re.compile(r'File "([^"\n]+)", line (\d+)[^\n]*(?:\n +(?!File ")(\S[^\n]*))?')
+_TORCHSCRIPT_FRAME = re.compile(r"^ *([^\n]+?\.py|<[^\n>]+>)\((\d+)\): ()", re.MULTILINE)
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python3|^<", re.IGNORECASE)
+_FRAMEWORK = re.compile(r"(^|[/\\])(torch|onnxscript)[/\\]|^<")
+
+
+@dataclass(frozen=True)
+class Frame:
+    file: str
+    line: int
+    code: str
+
+
+def user_frame(node: Node) -> Frame | None:
+    """The innermost frame outside installed packages; failing that, outside the framework."""
+    proto = node.origin.proto
+    traces = [entry.value for entry in proto.metadata_props if entry.key == _STACK_TRACE_KEY]
+    for trace in filter(None, (*traces, proto.doc_string)):
+        found = _PYTHON_FRAME.findall(text(trace))[::-1] or _TORCHSCRIPT_FRAME.findall(text(trace))
+        frames = [Frame(file, int(line[:9]), code.strip()) for file, line, code in found]
+        for foreign in (_INSTALLED, _FRAMEWORK):
+            for frame in frames:
+                if not foreign.search(frame.file) and not _FRAMEWORK.search(frame.file):
+                    return frame
+    return None

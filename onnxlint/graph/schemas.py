@@ -1,0 +1,81 @@
+"""Operator schemas, in a form that is quick to ask."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, cast
+
+from onnx import AttributeProto, defs, helper
+
+STANDARD_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview.training", "ai.onnx.preview")
+
+
+def canonical_domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def newest_opset(domain: str = "") -> int | None:
+    """The newest version of a domain that the installed onnx describes."""
+    versions = defs.C.schema_version_map().get(domain)
+    return None if versions is None else int(versions[1])
+
+
+def decode_attribute(attribute: AttributeProto) -> Any:
+    """Numbers and text as plain values; any other attribute as it is."""
+    match attribute.type:
+        case AttributeProto.INT:
+            return attribute.i
+        case AttributeProto.INTS:
+            return tuple(attribute.ints)
+        case AttributeProto.FLOAT:
+            return attribute.f
+        case AttributeProto.FLOATS:
+            return tuple(attribute.floats)
+        case AttributeProto.STRING:
+            return attribute.s.decode(errors="replace")
+        case AttributeProto.STRINGS:
+            return tuple(text.decode(errors="replace") for text in attribute.strings)
+    return attribute
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    definition: defs.OpSchema
+    since: int
+    inputs: dict[str, int]
+    attribute_types: dict[str, Any]
+    defaults: dict[str, Any]
+
+    def attribute(self, name: str, value: Any) -> AttributeProto:
+        if isinstance(value, AttributeProto):
+            return value
+        kind = self.attribute_types[name]
+        value = float(value) if kind == AttributeProto.FLOAT else value
+        return helper.make_attribute(name, value, attr_type=kind)
+
+
+@cache
+def schema_of(op_type: str, opset: int, domain: str = "") -> Schema | None:
+    newest = newest_opset(domain)
+    if newest is None or not 0 < opset <= newest:
+        return None
+    try:
+        return _describe(op_type, defs.get_schema(op_type, opset, domain).since_version, domain)
+    except (defs.SchemaError, TypeError):
+        return None
+
+
+@cache
+def _describe(op_type: str, since: int, domain: str) -> Schema:
+    definition = defs.get_schema(op_type, since, domain)
+    attributes = definition.attributes
+    return Schema(
+        definition,
+        since,
+        {formal.name: index for index, formal in enumerate(definition.inputs)},
+        {name: cast(Any, attribute.type).value for name, attribute in attributes.items()},
+        {
+            name: decode_attribute(attribute.default_value)
+            for name, attribute in attributes.items()
+            if attribute.default_value.name
+        },
+    )

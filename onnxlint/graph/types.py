@@ -1,0 +1,74 @@
+"""Between a Value's type and onnx's TypeProto."""
+
+from onnx import TensorShapeProto, TypeProto
+
+from onnxlint.graph.ir import Dim, Shape, Value, text
+
+ValueType = tuple[int, Shape | None, TypeProto | None]
+
+
+def _dim(dim: TensorShapeProto.Dimension) -> Dim:
+    if dim.HasField("dim_value"):
+        return dim.dim_value if dim.dim_value >= 0 else None  # Paddle writes -1 for unknown.
+    return text(dim.dim_param) if dim.dim_param not in ("", "?") else None
+
+
+def parse_type(proto: TypeProto) -> ValueType:
+    kind = proto.WhichOneof("value")
+    if kind != "tensor_type":
+        return 0, None, proto if kind else None
+    tensor = proto.tensor_type
+    shape = tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
+    return tensor.elem_type, shape, None
+
+
+def is_typed(value: Value) -> bool:
+    return value.dtype != 0 or value.container is not None
+
+
+def type_proto(value: Value) -> TypeProto:
+    if value.container is not None:
+        return value.container
+    proto = TypeProto()
+    store_type(value, proto)
+    return proto
+
+
+def store_type(value: Value, proto: TypeProto) -> None:
+    """Write what is known into `proto`, keeping what it says where nothing is known."""
+    if value.container is not None:
+        if not proto.WhichOneof("value"):
+            proto.CopyFrom(value.container)
+        return
+    if not value.dtype:
+        return
+    proto.tensor_type.elem_type = value.dtype
+    if value.shape is None:
+        return
+    shape = proto.tensor_type.shape
+    shape.SetInParent()
+    if len(shape.dim) != len(value.shape):
+        del shape.dim[:]
+        for _ in value.shape:
+            shape.dim.add()
+    for size, dim in zip(value.shape, shape.dim, strict=True):
+        if isinstance(size, int):
+            dim.dim_value = size
+        elif size is not None and not dim.WhichOneof("value"):
+            dim.dim_param = size
+
+
+def shapes_conflict(one: Shape | None, other: Shape | None) -> bool:
+    if one is None or other is None:
+        return False
+    return len(one) != len(other) or any(
+        isinstance(a, int) and isinstance(b, int) and a != b
+        for a, b in zip(one, other, strict=True)
+    )
+
+
+def common_shape(one: Shape | None, other: Shape | None) -> Shape | None:
+    """What holds of a value that has either shape."""
+    if one is None or other is None or len(one) != len(other):
+        return None
+    return tuple(a if a == b else None for a, b in zip(one, other, strict=True))
