@@ -1,0 +1,3 @@
+from onnxlint.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Finding the smallest model on which a command fails."""

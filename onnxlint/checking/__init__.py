@@ -1,0 +1,1 @@
+"""Running the lint passes over a graph."""

@@ -1,0 +1,43 @@
+"""What a lint pass reports, while it still points into the graph."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from onnxlint.graph.ir import Node
+from onnxlint.tables.schema import Effect, Evidence, Severity
+
+SEVERITY_OF: dict[Effect, Severity] = {
+    "reject": "error",
+    "miscompile": "error",
+    "fallback": "warning",
+    "unverified": "warning",
+    "slow": "advice",
+}
+
+
+@dataclass(slots=True, eq=False)
+class Problem:
+    rule: str
+    node: Node | None
+    message: str
+    help: str
+    effect: Effect | None
+    """None where the problem does not touch the device."""
+    severity: Severity
+    evidence: Evidence
+    source: str
+    key: str = ""
+    """Tells a rule's problems on one node apart, and groups those of many nodes."""
+    muted: bool = False
+    """Follows from a cause that is reported elsewhere. It still counts against a draft."""
+    blocks_fix: bool = False
+    """The model is too broken to rewrite or to write."""
+
+    @property
+    def is_serious(self) -> bool:
+        return self.severity != "advice"
+
+    @property
+    def identity(self) -> Hashable:
+        """The same before and after a rewrite that leaves the problem standing."""
+        return self.rule, self.key, self.node and self.node.origin

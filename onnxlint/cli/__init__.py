@@ -1,0 +1,1 @@
+"""The command line. It imports onnx only once a command runs."""

@@ -1,0 +1,98 @@
+"""Standard output and standard error."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from onnxlint.progress import SILENT, Progress
+from onnxlint.words import inert
+
+_QUIET_SECONDS = 1.0
+_QUIET_SECONDS_IN_A_LOG = 5.0
+
+
+def _wants_colour() -> bool | None:
+    if os.environ.get("NO_COLOR"):
+        return False
+    return True if os.environ.get("FORCE_COLOR") else None
+
+
+def print_report(report: str) -> None:
+    click.echo(report, nl=False, color=_wants_colour())
+
+
+def print_error(message: str) -> None:
+    label = click.style("error:", fg="red", bold=True)
+    click.echo(f"{label} {inert(message)}", err=True, color=_wants_colour())
+
+
+class _LateProgress(Progress):
+    """Shows nothing until work has taken a while: then a bar, or in a log a line per task."""
+
+    def __init__(self) -> None:
+        self._is_terminal = sys.stderr.isatty()
+        self._lock = threading.Lock()
+        self._task: tuple[str, int | None] | None = None
+        self._done = 0
+        self._is_shown = False
+        self._bar: Any = None
+        delay = _QUIET_SECONDS if self._is_terminal else _QUIET_SECONDS_IN_A_LOG
+        self._timer = threading.Timer(delay, self._reveal)
+        self._timer.daemon = True
+        self._timer.start()
+
+    def start(self, task: str, total: int | None = None) -> None:
+        with self._lock:
+            self._task, self._done = (task, total), 0
+            if self._is_shown:
+                self._show()
+
+    def advance(self, amount: int = 1) -> None:
+        self._done += amount
+        if self._bar is not None:
+            self._bar.update(self._bar.task_ids[0], completed=self._done)
+
+    def close(self) -> None:
+        self._timer.cancel()
+        self._timer.join()
+        if self._bar is not None:
+            self._bar.stop()
+
+    def _reveal(self) -> None:
+        with self._lock:
+            self._is_shown = True
+            self._show()
+
+    def _show(self) -> None:
+        if self._task is None:
+            return
+        task, total = self._task
+        if not self._is_terminal:
+            click.echo(f"{task}...", err=True)
+            return
+        from rich.console import Console
+        from rich.progress import Progress as Bar
+
+        bar = self._bar or Bar(console=Console(stderr=True), transient=True)
+        for old in bar.task_ids:
+            bar.remove_task(old)
+        bar.add_task(task, total=total, completed=self._done)
+        bar.start()
+        self._bar = bar
+
+
+@contextmanager
+def progress_display(enabled: bool = True) -> Iterator[Progress]:
+    if not enabled:
+        yield SILENT
+        return
+    progress = _LateProgress()
+    try:
+        yield progress
+    finally:
+        progress.close()

@@ -1,0 +1,58 @@
+"""The `onnxlint` command."""
+
+import io
+import os
+import pkgutil
+import signal
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from onnxlint import __version__
+from onnxlint.cli import commands
+from onnxlint.cli.console import print_error
+from onnxlint.errors import OnnxlintError, describe_crash
+
+INTERRUPTED = 130
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, "-V", "--version", message="onnxlint %(version)s")
+def cli() -> None:
+    """Find and fix the ONNX nodes that an accelerator's compiler will refuse."""
+
+
+for _module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
+    for _member in vars(import_module(_module.name)).values():
+        if isinstance(_member, click.Command):
+            cli.add_command(_member)
+
+
+def run(arguments: list[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    try:
+        return int(cli.main(arguments, prog_name="onnxlint", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+    except click.ClickException as error:
+        print_error(" ".join(error.format_message().split()))
+    except click.Abort:
+        print_error("interrupted")
+        return INTERRUPTED
+    except OnnxlintError as error:
+        print_error(str(error))
+    except Exception as error:
+        print_error(describe_crash(error))
+    return 2
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # Let a polite kill unwind like Ctrl-C, which removes temporary files.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy starts faster without its pool.
+    sys.exit(run())

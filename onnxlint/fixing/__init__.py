@@ -1,0 +1,1 @@
+"""Drafting, choosing and committing rewrites."""

@@ -1,0 +1,185 @@
+"""Build replacement nodes, detached from the graph, the same way at every opset."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from onnx import NodeProto, TensorProto
+
+from onnxlint.files.payload import Array
+from onnxlint.graph.inference import Inference
+from onnxlint.graph.ir import ABSENT, Node, Value
+from onnxlint.graph.schemas import Schema, newest_opset, schema_of
+from onnxlint.graph.tensor import Tensor, numpy_dtype
+
+_Option = TypeVar("_Option")
+Operand = Value | float
+
+
+class Declined(Exception):
+    """A rewrite does not fit this node. The message tells the user why."""
+
+
+class Inapplicable(Declined):
+    """A rewrite is about something else, so its refusal is not worth a user's time."""
+
+
+class Builder:
+    """`b.Conv(x, w, pads=...)` adds a node and returns its output.
+
+    A keyword becomes an attribute or an input, as the opset has it. A node whose inputs are all
+    constants becomes a constant, computed when the model is written.
+    """
+
+    def __init__(
+        self, node: Node, opset: int, inference: Inference, script: Sequence[int] = ()
+    ) -> None:
+        self.opset = opset
+        self.nodes: list[Node] = []
+        self.involved = [node]
+        self.option_counts: list[int] = []
+        self.stops_at_first_legal = False
+        self.is_a_guess = False
+        """Set by a rewrite that is offered everything. Its draft must be legal as it is, and its
+        failure is not reported."""
+        self._graph, self._inference, self._script = node.graph, inference, script
+
+    def choose(self, options: Sequence[_Option], *, first_legal: bool = False) -> _Option:
+        """The search runs the rewrite once for each option, and keeps the cheapest legal result."""
+        if not options:
+            raise Inapplicable("it has no form for this node")
+        self.stops_at_first_legal |= first_legal
+        turn = len(self.option_counts)
+        self.option_counts.append(len(options))
+        return options[self._script[turn] if turn < len(self._script) else 0]
+
+    def involve(self, *nodes: Node) -> None:
+        """Take neighbours into the rewrite. Its result stands for the last of all the nodes."""
+        if any(node.graph is not self._graph for node in nodes):
+            raise Inapplicable("the nodes lie in different graphs")
+        self.involved += (node for node in dict.fromkeys(nodes) if node not in self.involved)
+
+    def __getattr__(self, op_type: str) -> Callable[..., Value]:
+        if not op_type[0].isupper():
+            raise AttributeError(op_type)
+        return partial(self.op, op_type)
+
+    def schema(self, op_type: str) -> Schema | None:
+        schema = schema_of(op_type, self.opset)
+        return None if schema is None or schema.definition.deprecated else schema
+
+    def has(self, op_type: str) -> bool:
+        return self.schema(op_type) is not None
+
+    def parameters(self, op_type: str) -> list[str]:
+        """The names of an operator's attributes and inputs at this opset."""
+        schema = self.schema(op_type)
+        return [*schema.attribute_types, *schema.inputs] if schema else []
+
+    def infer(self, node: Node) -> None:
+        self._inference.infer_node(node)
+
+    def op(self, op_type: str, /, *inputs: Operand, **params: Any) -> Value:
+        return self.multi(op_type, [True], *inputs, **params)[0]
+
+    def multi(
+        self, op_type: str, outputs: Sequence[object], /, *inputs: Operand, **params: Any
+    ) -> list[Value]:
+        """Add a node with an output for each true entry of `outputs`."""
+        if (schema := self.schema(op_type)) is None:
+            raise Declined(f"opset {self.opset} has no {op_type}")
+        like = next((value for value in inputs if isinstance(value, Value) and value), ABSENT)
+        operands = [v if isinstance(v, Value) else self.constant(v, like.dtype) for v in inputs]
+        proto = NodeProto(op_type=op_type)
+        for name, value in params.items():
+            if value is not None and value is not ABSENT:
+                self._place(name, value, schema, proto, operands)
+        while operands and not operands[-1]:
+            operands.pop()
+        node = Node(proto, self.opset, self._graph, operands)
+        node.outputs = [Value(graph=self._graph) if wanted else ABSENT for wanted in outputs]
+        self.infer(node)
+        if node.breaches:
+            raise Declined(f"{op_type} at opset {self.opset} does not allow it: {node.breaches[0]}")
+        is_constant = all(value.data is not None for value in node.outputs if value)
+        for value in filter(None, node.outputs):
+            value.stored, value.producer = is_constant, None if is_constant else node
+        if not is_constant:
+            self.nodes.append(node)
+        return list(node.outputs)
+
+    def _place(
+        self, name: str, value: Any, schema: Schema, proto: NodeProto, operands: list[Value]
+    ) -> None:
+        if name in schema.attribute_types:
+            plain = value.array().tolist() if isinstance(value, Value) else value
+            proto.attribute.append(schema.attribute(name, plain))
+        elif name in schema.inputs:
+            index = schema.inputs[name]
+            if not isinstance(value, Value):
+                formals = schema.definition.inputs
+                same_type = index and formals[index].type_str == formals[0].type_str
+                value = self.constant(value, operands[0].dtype if same_type else None)
+            operands += [ABSENT] * (index + 1 - len(operands))
+            operands[index] = value
+        else:
+            newest = schema_of(proto.op_type, newest_opset() or self.opset)
+            if newest is None or newest.defaults.get(name) != value:
+                raise Declined(f"{proto.op_type} has no '{name}' at opset {self.opset}")
+
+    def constant(self, contents: Any, dtype: int | None = None) -> Value:
+        """A small constant. Python's numbers default to int64 and float32."""
+        array = np.asarray(contents, numpy_dtype(dtype) if dtype else None)
+        if not dtype and not isinstance(contents, np.ndarray):
+            array = array.astype(np.float32 if array.size and array.dtype.kind == "f" else np.int64)
+        return self.stored(Tensor.of(array))
+
+    def weight(self, shape: Sequence[int], dtype: int, make: Callable[[], Array]) -> Value:
+        """A constant that is made only if the model is verified or written."""
+
+        def load() -> Array:
+            return np.asarray(make()).astype(numpy_dtype(dtype), copy=False).reshape(shape)
+
+        return self.stored(Tensor(dtype, tuple(shape), load, cheap=math.prod(shape) <= 1024))
+
+    def full(self, shape: Sequence[int], fill: float, dtype: int = TensorProto.FLOAT) -> Value:
+        return self.weight(shape, dtype, lambda: np.full(shape, fill))
+
+    def stored(self, tensor: Tensor) -> Value:
+        value = Value(graph=self._graph)
+        value.dtype, value.shape, value.data, value.stored = (
+            tensor.dtype,
+            tensor.shape,
+            tensor,
+            True,
+        )
+        return value
+
+    def reshape(self, x: Value, shape: Sequence[int]) -> Value:
+        """Reshape, unless the shape is already right."""
+        if (before := x.made_by("Reshape")) and before in self.nodes:
+            x = before.inputs[0]
+        if x.shape == tuple(shape):
+            return x
+        if 0 in shape:
+            raise Declined("the tensor is empty")
+        return self.op("Reshape", x, shape=tuple(shape))
+
+    def transpose(self, x: Value, perm: Sequence[int]) -> Value:
+        """Transpose, unless no data would move."""
+        moved = [axis for axis in perm if not x.is_static or x.dim(axis) != 1]
+        if moved != sorted(moved):
+            return self.op("Transpose", x, perm=tuple(perm))
+        return self.reshape(x, [x.dim(axis) for axis in perm]) if x.is_static else x
+
+    def slice(self, x: Value, axis: int, start: int, stop: int, step: int = 1) -> Value:
+        """Slice one axis, unless all of it is kept."""
+        if (start, step) == (0, 1) and stop >= x.dim(axis):
+            return x
+        bounds = {"starts": (start,), "ends": (stop,), "axes": (axis % x.rank,)}
+        return self.op("Slice", x, **bounds, steps=None if step == 1 else (step,))
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        return parts[0] if len(parts) == 1 else self.op("Concat", *parts, axis=axis)

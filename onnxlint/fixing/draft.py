@@ -1,0 +1,148 @@
+"""A candidate replacement for some nodes, which can be tried in the graph and taken out again."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from onnx import NodeProto
+
+from onnxlint.files.weights import stored_size
+from onnxlint.fixing.builder import Builder, Declined
+from onnxlint.graph import editing
+from onnxlint.graph.cost import macs
+from onnxlint.graph.ir import ABSENT, Node, Value
+from onnxlint.graph.model import Model
+from onnxlint.graph.tensor import Tensor
+from onnxlint.graph.types import shapes_conflict
+from onnxlint.registry import Rewrite
+
+
+class Draft:
+    """Its nodes write the very Values that the old ones did, so names and readers stay."""
+
+    def __init__(self, node: Node, rewrite: Rewrite, b: Builder, results: Sequence[Value]) -> None:
+        self.node, self.graph, self.opset = node, node.graph, b.opset
+        self.rewrites = [rewrite]
+        self.involved = sorted(b.involved, key=lambda member: member.order)
+        self.root = self.involved[-1]
+        self.replaced = self._exclusive_nodes()
+        self.nodes = list(b.nodes)
+        self.copies: set[Node] = set()
+        """Identity nodes that stand for "this output is that value"."""
+        self.constants: dict[Value, Tensor] = {}
+        self.outputs: list[Value] = []
+        for index, old in enumerate(self.root.outputs):
+            new = results[index] if index < len(results) else ABSENT
+            if old and new:
+                self._bind(old, new)
+            elif old and old.is_used:
+                raise Declined(f"its output '{old.name}' is in use")
+        self._drop_unused_nodes()
+        for index, member in enumerate(self.nodes):
+            member.order, member.origin = (*self.root.order, index), node.origin
+
+    def _exclusive_nodes(self) -> list[Node]:
+        """The involved nodes that nothing else needs."""
+        replaced = [self.root]
+        for member in reversed(self.involved[:-1]):
+            outputs = member.outputs
+            if not any(v.is_output or any(c not in replaced for c in v.consumers) for v in outputs):
+                replaced.insert(0, member)
+        if self.node not in replaced:
+            raise Declined("other nodes read the values in the middle of the pattern")
+        return replaced
+
+    def _bind(self, old: Value, new: Value) -> None:
+        if (old.dtype and new.dtype != old.dtype) or shapes_conflict(old.shape, new.shape):
+            raise ValueError(f"it gives {new.type_text} in place of {old.type_text}")
+        self.outputs.append(old)
+        if new.data is not None:
+            self.constants[old] = new.data
+        elif new.producer in self.nodes and new in new.producer.outputs:
+            for member in self.nodes:
+                member.inputs = [old if value is new else value for value in member.inputs]
+                member.outputs = [old if value is new else value for value in member.outputs]
+        elif new.producer in self.nodes:
+            raise Declined("two outputs would be one value")
+        else:
+            copy = Node(NodeProto(op_type="Identity"), self.opset, self.graph, [new])
+            copy.outputs = [old]
+            self.nodes.append(copy)
+            self.copies.add(copy)
+
+    def _drop_unused_nodes(self) -> None:
+        needed, kept = set(self.outputs), []
+        for member in reversed(self.nodes):
+            if needed.intersection(member.outputs):
+                needed.update(filter(None, member.inputs))
+                kept.append(member)
+        self.nodes = kept[::-1]
+
+    def vanishes(self, member: Node) -> bool:
+        return member in self.copies and editing.can_bypass(member)
+
+    @property
+    def cost(self) -> tuple[int, int, int]:
+        """Nodes added, multiply-accumulates, and bytes of new weights."""
+        weights = {v.data for member in self.nodes for v in member.inputs if v.data and not v.name}
+        size = sum(stored_size(tensor.dtype, tensor.shape) for tensor in weights)
+        added = len(self.nodes) - len(self.copies) - len(self.replaced)
+        return added, sum(map(macs, self.nodes)), size
+
+    def splice(self) -> None:
+        self.graph.unlink(self.replaced)
+        self.graph.link(self.nodes)
+        for value, tensor in self.constants.items():
+            value.stored, value.data = True, tensor
+
+    @contextmanager
+    def tried(self) -> Iterator[None]:
+        contents = {value: value.data for value in self.constants}
+        self.splice()
+        try:
+            yield
+        finally:
+            self.graph.unlink(self.nodes)
+            self.graph.link(self.replaced)
+            for value, data in contents.items():
+                value.data = data
+
+    def absorb(self, inner: "Draft") -> None:
+        """While being tried, take in a draft for some of this one's own nodes."""
+        inner.splice()
+        members = [member for member in self.nodes if member not in inner.replaced] + inner.nodes
+        self.nodes = sorted(members, key=lambda member: member.order)
+        self.copies = self.copies.difference(inner.replaced) | inner.copies
+        self.constants |= {v: t for v, t in inner.constants.items() if v in self.outputs}
+        self.rewrites += (rewrite for rewrite in inner.rewrites if rewrite not in self.rewrites)
+        self._drop_unused_nodes()
+        self.graph.unlink(set(members).difference(self.nodes))
+
+    def commit(self, model: Model) -> list[Node]:
+        """Put the draft in for good. Returns every node that goes."""
+        self.splice()
+        self._name_everything(model)
+        for value in (*self.constants, *(v for member in self.nodes for v in member.inputs)):
+            if value.stored and value.data is not None and value.graph is self.graph:
+                self.graph.initializers.setdefault(value)
+        for member in self.nodes:
+            if self.vanishes(member):
+                editing.bypass(member, keep_result_name=member.inputs[0].producer in self.nodes)
+        unneeded = [node for old in self.replaced for node in editing.release(old)]
+        return self.replaced + editing.remove(unneeded)
+
+    def _name_everything(self, model: Model) -> None:
+        """Compile options refer to nodes by name, so the node's nearest kin inherits it."""
+        stem = self.node.origin.label
+        real = [member for member in self.nodes if member not in self.copies]
+        if heir := next((member for member in real if member.op == self.node.op), None):
+            heir.name = self.node.name
+        if heir := heir or next(reversed(real), None):
+            heir.proto.metadata_props.extend(self.node.proto.metadata_props)
+            if self.node.proto.doc_string:
+                heir.proto.doc_string = self.node.proto.doc_string
+        for member in self.nodes:
+            name = member.name = member.name or model.fresh_name(f"{stem}/{member.op_type}")
+            for kind, values in (("input", member.inputs), ("output", member.outputs)):
+                for index, value in enumerate(values):
+                    if value and not value.name:
+                        value.name = model.fresh_name(f"{name}_{kind}_{index}")

@@ -1,0 +1,220 @@
+"""Apply rewrites to a model, in rounds, until none has anything left to do."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from onnxlint.checking.problem import Problem
+from onnxlint.checking.survey import Survey
+from onnxlint.errors import OnnxlintError, first_line
+from onnxlint.fixing.builder import Builder, Declined
+from onnxlint.fixing.draft import Draft
+from onnxlint.fixing.search import Attempt, Search
+from onnxlint.graph.inference import Inference
+from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.tensor import is_float
+from onnxlint.progress import SILENT, Progress
+from onnxlint.registry import Fidelity, ModelRewrite, Rewrite, Stage, registry
+from onnxlint.results import Applied, Skipped
+
+MAX_ROUNDS = 20
+
+
+class DraftChecker(Protocol):
+    def fault(self, draft: Draft) -> str | None:
+        """How the draft differs from the nodes that it replaces, if it does."""
+
+
+@dataclass
+class Journal:
+    applied: list[Applied] = field(default_factory=list)
+    skipped: dict[Skipped, None] = field(default_factory=dict)
+    remedies: dict[Hashable, str] = field(default_factory=dict)
+    """The rewrite that dealt with a node of the file, or with a rule."""
+    obstacles: dict[Hashable, str] = field(default_factory=dict)
+    """Why a node of the file, or a rule, was left."""
+    rewritten: list[Value] = field(default_factory=list)
+    """The outputs of drafts, which the original computes too."""
+    fidelity: Fidelity = Fidelity.EXACT
+
+    def remedy(self, problem: Problem) -> str | None:
+        node = problem.node
+        return self.remedies.get(problem.rule) or self.remedies.get(node and node.origin)
+
+    def obstacle(self, problem: Problem) -> str | None:
+        node = problem.node
+        return self.obstacles.get(problem.rule) or self.obstacles.get(node and node.origin)
+
+
+class Fixer:
+    def __init__(
+        self,
+        survey: Survey,
+        inference: Inference,
+        *,
+        wanted: Callable[[Problem], bool],
+        prefer: Sequence[str] = (),
+        unsafe: bool = False,
+        checker: DraftChecker | None = None,
+        progress: Progress = SILENT,
+    ) -> None:
+        self.model, self.target, self.survey = survey.model, survey.target, survey
+        self.inference, self.journal = inference, Journal()
+        self._search = Search(survey, inference, prefer, unsafe)
+        self._wanted, self._checker, self._progress = wanted, checker, progress
+        self._untidy: dict[Node, None] = {}
+        self._failed: dict[Node, set[str]] = {}
+        self._defaults = {
+            v for v in self.model.graph.inputs if v.stored and self.model.ir_version >= 4
+        }
+        self._edits = 0
+
+    def run(self) -> None:
+        for _ in range(MAX_ROUNDS):
+            before = self._edits
+            for stage in Stage:
+                for rewrite in registry().model_rewrites.values():
+                    if rewrite.stage == stage:
+                        self._run_model_rewrite(rewrite)
+                self._run_graph_edits(stage)
+                self._run_node_rewrites(stage)
+            if self._edits == before:
+                return
+        raise OnnxlintError(f"the rewrites did not settle in {MAX_ROUNDS} rounds")
+
+    def record(self, rewrite: str, node: Node | None = None, detail: str | None = None) -> None:
+        """Note a change. A model rewrite calls this for each that it makes by itself."""
+        origin = node and node.origin
+        label, op_type = (origin.label, origin.op_type) if origin else (None, None)
+        self.journal.applied.append(Applied(rewrite, label, op_type, detail))
+        if origin:
+            self.journal.remedies.setdefault(origin, rewrite)
+        self._edits += 1
+
+    def draft(self, node: Node, rewrite: Rewrite, opset: int) -> Draft:
+        """One rewrite's draft, whether or not the target takes its nodes."""
+        return self._search.build(node, rewrite, Builder(node, opset, self.inference))
+
+    def verified_draft(
+        self, node: Node, opset: int, stage: Stage = Stage.LOWER, alone: bool = False
+    ) -> Draft | None:
+        """The best legal draft that computes what the node does."""
+        attempt = Attempt(opset, stage, alone, self._failed.get(node, set()))
+        while (draft := self._search.best(node, attempt)) and not self.verify(draft):
+            attempt.banned = self._failed[node]
+        for name, crash in attempt.crashes.items():
+            self.journal.skipped[Skipped(name, node.label, f"it raised {crash}")] = None
+        if draft is None and stage == Stage.LOWER:
+            reasons = attempt.refusals | dict.fromkeys(
+                [*attempt.crashes, *attempt.banned], "it failed"
+            )
+            for name, reason in list(reasons.items())[:1]:
+                self.journal.obstacles[node.origin] = f"{name} does not apply: {reason}"
+        return draft
+
+    def verify(self, draft: Draft) -> bool:
+        fault = self._checker.fault(draft) if self._checker else None
+        if fault is not None:
+            # Any rewrite in the chain may be to blame. The innermost is tried without first.
+            name = draft.rewrites[-1].name
+            self._failed.setdefault(draft.node, set()).add(name)
+            chain = " + ".join(rewrite.name for rewrite in draft.rewrites)
+            self.journal.skipped[Skipped(chain, draft.node.label, fault)] = None
+        return fault is None
+
+    def commit(self, draft: Draft) -> None:
+        if self._defaults:
+            self.thaw(draft.involved, kept=[v for member in draft.nodes for v in member.inputs])
+        self._untidy |= dict.fromkeys(draft.nodes)
+        if draft.nodes:
+            self._untidy |= {reader: None for value in draft.outputs for reader in value.consumers}
+            self.journal.rewritten += draft.outputs
+        removed = draft.commit(self.model)
+        for rewrite in draft.rewrites:
+            self.record(rewrite.name, draft.node)
+            self.journal.fidelity = max(self.journal.fidelity, rewrite.fidelity)
+        for old in removed:
+            self.journal.remedies.setdefault(old.origin, draft.rewrites[0].name)
+
+    def thaw(self, nodes: Iterable[Node], kept: Iterable[Value] = ()) -> None:
+        """Stop listing as inputs the defaults that a rewrite builds in, so none is fed in vain."""
+        pending = list({value for node in nodes for value in node.reads()}.difference(kept))
+        seen = set(pending)
+        while pending:
+            if (value := pending.pop()).data is not None and value.producer:
+                pending += (fresh := set(value.producer.reads()) - seen)
+                seen |= fresh
+        # Integers and scales may have decided the shapes that the rewrite relies on.
+        self.model.thawed |= {
+            value
+            for value in self._defaults
+            if value in seen
+            or not is_float(value.dtype)
+            or any(reader.op in ("Resize", "Upsample", "Range") for reader in value.consumers)
+        }
+        self._defaults -= self.model.thawed
+
+    def _run_model_rewrite(self, rewrite: ModelRewrite) -> None:
+        problems = [p for p in self.survey.model_problems(rewrite.rule) if self._wanted(p)]
+        if not problems:
+            return
+        before = self._edits
+        try:
+            rewrite.apply(self, problems)
+        except Declined as refusal:
+            self.journal.obstacles[rewrite.rule] = f"{rewrite.name} does not apply: {refusal}"
+        except OnnxlintError:
+            raise
+        except Exception as error:
+            crash = f"{type(error).__name__}: {first_line(error)}"
+            if self._edits != before:
+                raise OnnxlintError(f"{rewrite.name} failed halfway: {crash}") from error
+            self.journal.skipped[Skipped(rewrite.name, None, f"it raised {crash}")] = None
+        if self._edits != before:
+            self.journal.remedies[rewrite.rule] = rewrite.name
+            self.survey = Survey(self.model, self.target)
+
+    def _run_graph_edits(self, stage: Stage) -> None:
+        edits = [edit for edit in registry().graph_edits.values() if edit.stage == stage]
+        before = self._edits
+        for node in self.survey.nodes if edits else ():
+            has_body = node.bodies or node.expansion is not None
+            if not (
+                has_body and self._is_editable(node) and self._has_work(self.survey.judge(node))
+            ):
+                continue
+            if edit := next((edit for edit in edits if edit.apply(self, node)), None):
+                self.record(edit.name, node)
+        if self._edits != before:
+            self.survey = Survey(self.model, self.target)
+
+    def _run_node_rewrites(self, stage: Stage) -> None:
+        if stage == Stage.TIDY:
+            nodes, self._untidy = sorted(self._untidy, key=lambda node: node.order), {}
+        elif stage == Stage.FOLD:
+            known = [node for node in self.survey.nodes if node.output.data is not None]
+            nodes = [node for node in reversed(known) if self._has_work(self.survey.verdict(node))]
+        elif stage == Stage.LOWER:
+            nodes = [n for n in self.survey.nodes if self._has_work(self.survey.verdict(n))]
+        else:
+            return
+        before = self._edits
+        if nodes:
+            self._progress.start("Folding" if stage == Stage.FOLD else "Rewriting", len(nodes))
+        for node in nodes:
+            self._progress.advance()
+            if not self._is_editable(node):
+                continue
+            if stage == Stage.LOWER and not self._has_work(self.survey.judge(node)):
+                continue
+            if draft := self.verified_draft(node, node.opset, stage):
+                self.commit(draft)
+        if self._edits != before:
+            self.survey = Survey(self.model, self.target)
+
+    @staticmethod
+    def _is_editable(node: Node) -> bool:
+        return node in node.graph and not node.breaches and not node.graph.is_in_function
+
+    def _has_work(self, problems: list[Problem]) -> bool:
+        return any(not problem.muted and self._wanted(problem) for problem in problems)

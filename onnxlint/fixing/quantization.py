@@ -1,0 +1,72 @@
+"""Keep a rewrite between DequantizeLinear and QuantizeLinear nodes quantized.
+
+Every tensor there needs a scale. A new tensor can borrow one only across nodes that move or
+select values, since rounding commutes with those; any other draft is declined.
+"""
+
+from collections.abc import Sequence
+
+from onnxlint.fixing.builder import Builder, Declined
+from onnxlint.graph.ir import Node, Value
+
+_SELECTING = frozenset(
+    "Reshape Transpose Flatten Squeeze Unsqueeze Identity Slice Split Concat Gather Expand "
+    "MaxPool ReduceMax ReduceMin DepthToSpace SpaceToDepth".split()
+)
+
+
+def _selects(node: Node) -> bool:
+    if node.op == "Resize":
+        return bool(node.param("mode") == "nearest")
+    if node.op == "Pad":
+        return not node.input("constant_value") and not node.attrs.get("value")
+    return node.op in _SELECTING
+
+
+def _variables(values: Sequence[Value]) -> list[Value]:
+    return [value for value in values if value and value.data is None]
+
+
+def requantize(b: Builder, results: Sequence[Value]) -> None:
+    """Put a Quantize and Dequantize pair on each new inner tensor, where the graph has them."""
+    root = max(b.involved, key=lambda node: node.order)
+    readers = [reader for value in root.outputs for reader in value.consumers]
+    is_fed = any(v.made_by("DequantizeLinear") for node in b.involved for v in node.inputs)
+    if not is_fed or root.op in ("QuantizeLinear", "DequantizeLinear"):
+        return
+    inner = [v for node in b.nodes for v in _variables(node.outputs) if v not in results]
+    inner = [value for value in inner if any(value in node.inputs for node in b.nodes)]
+    if not inner or not any(reader.op == "QuantizeLinear" for reader in readers):
+        return
+    scale_from: dict[Value, Node] = {}
+    for node in b.nodes:
+        sources = {
+            scale_from.get(value) or value.made_by("DequantizeLinear")
+            for value in _variables(node.inputs)
+        }
+        if _selects(node) and len(sources) == 1 and (source := sources.pop()):
+            scale_from |= dict.fromkeys(node.outputs, source)
+    if len(readers) == 1 and not any(value.is_output for value in root.outputs):
+        before_output = set(results)
+        for node in reversed(b.nodes):
+            for value in node.outputs:
+                users = [user for user in b.nodes if value in user.inputs]
+                if users and all(_selects(u) and before_output >= {*u.outputs} for u in users):
+                    before_output.add(value)
+                    scale_from.setdefault(value, readers[0])
+    for value in inner:
+        if (source := scale_from.get(value)) is None or source.inputs[1].size != 1:
+            raise Declined("the model is quantized here, and a new tensor would have no scale")
+        _quantize(b, value, source)
+
+
+def _quantize(b: Builder, value: Value, like: Node) -> None:
+    users = [node for node in b.nodes if value in node.inputs]
+    stored = like.inputs[0] if like.op == "DequantizeLinear" else like.output
+    scale, zero = like.inputs[1], like.input(2) or b.constant(0, stored.dtype)
+    restored = b.DequantizeLinear(b.QuantizeLinear(value, scale, zero), scale, zero)
+    pair = [b.nodes.pop(-2), b.nodes.pop()]
+    position = b.nodes.index(users[0])
+    b.nodes[position:position] = pair
+    for user in users:
+        user.inputs = [restored if operand is value else operand for operand in user.inputs]

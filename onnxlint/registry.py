@@ -1,0 +1,200 @@
+"""What passes register: rules, measures, placement algorithms and rewrites."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cache
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from onnxlint import plugins
+from onnxlint.tables.schema import Fact, Section
+
+if TYPE_CHECKING:
+    from onnxlint.checking.problem import Problem
+    from onnxlint.checking.survey import Placement, Survey
+    from onnxlint.fixing.builder import Builder
+    from onnxlint.fixing.fixer import Fixer
+    from onnxlint.graph.ir import Node, Value
+
+Settings = TypeVar("Settings", bound=Fact)
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+RewriteFunction = Callable[["Node", "Builder"], "Value | Sequence[Value]"]
+ANY_OP = "*"
+
+
+class Rule(Generic[Settings]):
+    """A lint rule. It runs where a table has `[rules.NAME]`, whose keys are `settings`."""
+
+    def __init__(
+        self,
+        name: str,
+        explanation: str | None,
+        settings: type[Settings],
+        *,
+        waived_when_fused: bool = False,
+        yields: bool = False,
+    ) -> None:
+        self.name, self.explanation = name, inspect.cleandoc(explanation or "")
+        self.settings, self.waived_when_fused = settings, waived_when_fused
+        self.yields = yields
+        """Whether it keeps quiet about a node that another rule has reported."""
+        self.check_node: Callable[[Node, Settings, Survey], Iterable[Problem]] | None = None
+        self.check_model: Callable[[Settings, Survey], Iterable[Problem]] | None = None
+        _REGISTRY.rules[name] = self
+
+    def on_node(self, check: Callable[[Node, Settings, Survey], Iterable[Problem]]) -> None:
+        """Judge one node. Drafts are held to these checks too."""
+        self.check_node = check
+
+    def on_model(self, check: Callable[[Settings, Survey], Iterable[Problem]]) -> None:
+        self.check_model = check
+
+
+@dataclass(frozen=True)
+class Measure:
+    label: str
+    read: Callable[..., Any]
+    arguments: int
+
+
+@dataclass(frozen=True)
+class Placer:
+    place: Callable[[Any, Survey], Placement]
+    settings: type[Section]
+
+
+class Fidelity(IntEnum):
+    EXACT = 0
+    ROUNDING = 1
+    UNSAFE = 2
+
+
+class Stage(IntEnum):
+    """When a rewrite runs within a round."""
+
+    CLEAN = 0
+    FOLD = 1
+    """Node rewrites here run from the outputs backward, and win over all others."""
+    CONVERT = 2
+    LOWER = 3
+    TIDY = 4
+    """Node rewrites here need no finding; they are offered the nodes around new ones."""
+    FINISH = 5
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    name: str
+    ops: tuple[str, ...]
+    build: RewriteFunction
+    fidelity: Fidelity = Fidelity.EXACT
+    stage: Stage = Stage.LOWER
+    last_resort: bool = False
+
+    @property
+    def explanation(self) -> str:
+        return inspect.getdoc(self.build) or ""
+
+
+@dataclass(frozen=True)
+class ModelRewrite:
+    name: str
+    rule: str
+    stage: Stage
+    apply: Callable[[Fixer, list[Problem]], None]
+
+    @property
+    def explanation(self) -> str:
+        return inspect.getdoc(self.apply) or ""
+
+
+@dataclass(frozen=True)
+class GraphEdit:
+    name: str
+    stage: Stage
+    apply: Callable[[Fixer, Node], bool]
+
+    @property
+    def explanation(self) -> str:
+        return inspect.getdoc(self.apply) or ""
+
+
+@dataclass
+class Registry:
+    rules: dict[str, Rule[Any]] = field(default_factory=dict)
+    measures: dict[str, Measure] = field(default_factory=dict)
+    placers: dict[str, Placer] = field(default_factory=dict)
+    rewrites: dict[str, Rewrite] = field(default_factory=dict)
+    model_rewrites: dict[str, ModelRewrite] = field(default_factory=dict)
+    graph_edits: dict[str, GraphEdit] = field(default_factory=dict)
+
+
+_REGISTRY = Registry()
+
+
+@cache
+def registry() -> Registry:
+    plugins.entry_points("onnxlint.passes")
+    return _REGISTRY
+
+
+def _registering(add: Callable[[Any], object]) -> Callable[[_Function], _Function]:
+    def decorate(function: _Function) -> _Function:
+        add(function)
+        return function
+
+    return decorate
+
+
+def measure(name: str, label: str) -> Callable[[_Function], _Function]:
+    """Register something that a table can limit: `read(node, *arguments)`.
+
+    It returns the value, returns None where the question does not arise, or raises Unknown.
+    """
+    return _registering(
+        lambda read: _REGISTRY.measures.update(
+            {name: Measure(label, read, read.__code__.co_argcount - 1)}
+        )
+    )
+
+
+def placer(name: str, settings: type[Section]) -> Callable[[_Function], _Function]:
+    """Register a way of dividing a graph between the accelerator and the CPU."""
+    return _registering(lambda place: _REGISTRY.placers.update({name: Placer(place, settings)}))
+
+
+def rewrite(
+    name: str,
+    *ops: str,
+    fidelity: Fidelity = Fidelity.EXACT,
+    stage: Stage = Stage.LOWER,
+    last_resort: bool = False,
+) -> Callable[[_Function], _Function]:
+    """Register `build(node, b)`, which returns the node's new outputs or raises Declined."""
+    return _registering(
+        lambda build: _REGISTRY.rewrites.update(
+            {name: Rewrite(name, ops, build, fidelity, stage, last_resort)}
+        )
+    )
+
+
+def model_rewrite(name: str, *, fixes: str, stage: Stage) -> Callable[[_Function], _Function]:
+    """Register `apply(fixer, problems)`, which runs when the rule `fixes` has findings."""
+    return _registering(
+        lambda apply: _REGISTRY.model_rewrites.update(
+            {name: ModelRewrite(name, fixes, stage, apply)}
+        )
+    )
+
+
+def graph_edit(name: str, *, stage: Stage) -> Callable[[_Function], _Function]:
+    """Register `apply(fixer, node)`, which opens up the body of a node that has findings.
+
+    It moves nodes and builds none, so it makes no draft. It returns whether it did anything.
+    """
+    return _registering(
+        lambda apply: _REGISTRY.graph_edits.update({name: GraphEdit(name, stage, apply)})
+    )

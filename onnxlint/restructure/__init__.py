@@ -1,0 +1,1 @@
+"""Fixes that change a model's inputs or outputs."""

@@ -1,0 +1,144 @@
+"""One model opened for one target: the steps that `check` and `fix` share."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from onnxlint.checking.diagram import diagram_of
+from onnxlint.checking.problem import Problem
+from onnxlint.checking.survey import Placement, Survey
+from onnxlint.errors import OnnxlintError, did_you_mean
+from onnxlint.files.reader import read_skeleton
+from onnxlint.fixing.fixer import DraftChecker, Fixer, Journal
+from onnxlint.graph.importer import import_model
+from onnxlint.graph.inference import Inference
+from onnxlint.graph.ir import Node
+from onnxlint.graph.provenance import user_frame
+from onnxlint.progress import SILENT, Progress
+from onnxlint.registry import registry
+from onnxlint.results import SEVERITIES, Finding, Partition, Result
+from onnxlint.settings import CheckSettings
+from onnxlint.tables.target import Target
+from onnxlint.words import listing
+
+Origin = Path | bytes
+
+
+def validate_names(settings: CheckSettings) -> None:
+    known = registry()
+    for kind, names, entries in (
+        ("rule", (*settings.select, *settings.ignore), known.rules),
+        ("rewrite", settings.prefer, known.rewrites),
+    ):
+        for name in names:
+            if name not in entries:
+                raise OnnxlintError(f"unknown {kind} '{name}'{did_you_mean(name, entries)}")
+
+
+class Session:
+    def __init__(self, origin: Origin, target: Target, settings: CheckSettings) -> None:
+        self.origin, self.target, self.settings = origin, target, settings
+        self.skeleton = read_skeleton(origin)
+        self.model = import_model(self.skeleton, freeze_defaults=target.table.freezes_defaults)
+        self.inference = Inference(self.model)
+        self.inference.pin(settings.input_shapes)
+        self.inference.infer_graph(self.model.graph)
+        self.survey = Survey(self.model, target)
+
+    def is_wanted(self, problem: Problem) -> bool:
+        select, ignore = self.settings.select, self.settings.ignore
+        return (not select or problem.rule in select) and problem.rule not in ignore
+
+    def problems(self) -> list[Problem]:
+        found = filter(self.is_wanted, self.survey.problems())
+        return sorted(found, key=lambda p: (SEVERITIES.index(p.severity), p.node is not None))
+
+    def blocker(self) -> Problem | None:
+        """A problem that makes rewriting unsafe or writing impossible."""
+        found = (p for rule in self.target.rules for p in self.survey.model_problems(rule))
+        return next((problem for problem in found if problem.blocks_fix), None)
+
+    def rewrite(self, checker: DraftChecker | None = None, progress: Progress = SILENT) -> Journal:
+        """Fix the graph in memory. `survey` then describes the result."""
+        fixer = Fixer(
+            self.survey,
+            self.inference,
+            wanted=self.is_wanted,
+            prefer=self.settings.prefer,
+            unsafe=self.settings.unsafe_fixes,
+            checker=checker,
+            progress=progress,
+        )
+        fixer.run()
+        self.survey = fixer.survey
+        return fixer.journal
+
+    def check(self) -> Result:
+        problems = self.problems()
+        findings = [self.finding(problem) for problem in problems]
+        result = self.result(findings)
+        if not problems:
+            return result
+        if blocker := self.blocker():
+            obstacle = f"the {blocker.rule} error must be mended first"
+            pairs = zip(problems, findings, strict=True)
+            return replace(
+                result,
+                findings=[f if p.blocks_fix else replace(f, obstacle=obstacle) for p, f in pairs],
+            )
+        identities = [problem.identity for problem in problems]
+        journal = self.rewrite()
+        left = {problem.identity for problem in self.survey.problems()}
+        for index, (problem, identity) in enumerate(zip(problems, identities, strict=True)):
+            if identity in left:
+                findings[index] = replace(findings[index], obstacle=journal.obstacle(problem))
+            else:
+                rewrite = journal.remedy(problem)
+                findings[index] = replace(findings[index], fixable=True, rewrite=rewrite)
+        return replace(result, findings=findings)
+
+    def finding(self, problem: Problem) -> Finding:
+        node = problem.node
+        frame = user_frame(node) if node else None
+        return Finding(
+            problem.rule,
+            problem.severity,
+            node.label if node else None,
+            node.op_type if node else None,
+            problem.message,
+            problem.help,
+            problem.evidence,
+            problem.source,
+            fixable=False,
+            location=f"{frame.file}:{frame.line}" if frame else None,
+            code=frame.code or None if frame else None,
+            shapes=_shapes(node) if node else None,
+            effect=self.target.table.effects.get(problem.effect) if problem.effect else None,
+            check=problem.key,
+        )
+
+    def result(self, findings: list[Finding]) -> Result:
+        target = self.target
+        return Result(
+            str(self.origin) if isinstance(self.origin, Path) else "<model>",
+            target.name,
+            target.release,
+            findings,
+            partition_of(self.survey.placement),
+            title=target.title,
+            options={key: value for key, value in target.options.items() if value is not None},
+            input_shapes={value.name: list(value.dims) for value in self.model.pinned},
+            notes=list(target.table.notes),
+            diagram=diagram_of(self.survey) if self.settings.diagram else None,
+        )
+
+
+def partition_of(placement: Placement | None) -> Partition | None:
+    if placement is None:
+        return None
+    offloaded, cuts = sum(map(len, placement.subgraphs)), [node.label for node in placement.cuts]
+    return Partition(len(placement.nodes), offloaded, len(placement.subgraphs), cuts)
+
+
+def _shapes(node: Node) -> str:
+    sides = ([value.type_text for value in side if value] for side in (node.inputs, node.outputs))
+    return " -> ".join(listing(side, 3) for side in sides).strip()

@@ -1,0 +1,1 @@
+"""Capability tables: their schema, their loader, and the conditions in their rows."""

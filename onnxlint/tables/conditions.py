@@ -1,0 +1,142 @@
+"""Compile a table's rows into tests of a node."""
+
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from onnxlint.errors import OnnxlintError, did_you_mean
+from onnxlint.graph.ir import Node
+from onnxlint.registry import Measure, registry
+from onnxlint.tables.schema import Conditions, Fact, Limit, Requirement
+
+Options = Mapping[str, Any]
+_OPTION = "option:"
+_COMPARISONS: dict[str, tuple[Callable[[Any, Any], bool], str]] = {
+    "equals": (operator.eq, "{}"),
+    "one_of": (lambda seen, allowed: seen in allowed, "one of {}"),
+    "none_of": (lambda seen, refused: seen not in refused, "anything but {}"),
+    "at_least": (operator.ge, "at least {}"),
+    "at_most": (operator.le, "at most {}"),
+    "above": (operator.gt, "above {}"),
+    "multiple_of": (lambda seen, step: seen % step == 0, "a multiple of {}"),
+}
+_BOUNDS = ("at_least", "at_most", "above", "multiple_of")
+
+
+def show(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(show, value))}]" if len(value) != 1 else show(value[0])
+    if isinstance(value, list):
+        return ", ".join(map(show, value))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def find_measure(name: str, options: Options) -> tuple[str, Callable[[Node], Any]]:
+    """The label and reader for `measure`, `measure:argument` or `option:name`."""
+    if name.startswith(_OPTION):
+        if (option := name.removeprefix(_OPTION)) not in options:
+            raise OnnxlintError(f"unknown option '{option}'{did_you_mean(option, options)}")
+        return option, lambda _: options[option]
+    base, *arguments = name.split(":")
+    measures = registry().measures
+    if base not in measures:
+        raise OnnxlintError(f"unknown measure '{base}'{did_you_mean(base, measures)}")
+    measure: Measure = measures[base]
+    if len(arguments) != measure.arguments:
+        raise OnnxlintError(f"the measure '{base}' takes {measure.arguments} arguments after ':'")
+    bound = [int(a) if a.removeprefix("-").isdigit() else a for a in arguments]
+    read = measure.read
+    return measure.label.format(*bound), (lambda node: read(node, *bound)) if bound else read
+
+
+class Comparison:
+    """One measure against its limit. A tuple passes when each of its entries does."""
+
+    def __init__(self, measure: str, limit: Limit | Requirement, options: Options) -> None:
+        self.label, self.read = find_measure(measure, options)
+        self._tests: list[tuple[str, Any, tuple[str, Callable[[Node], Any]] | None]] = [
+            (key, bound, find_measure(bound, options) if names_measure else None)
+            for key in _COMPARISONS
+            if (bound := getattr(limit, key)) is not None
+            for names_measure in [key in _BOUNDS and isinstance(bound, str)]
+        ]
+        if not self._tests:
+            raise OnnxlintError(f"'{measure}' has no limit; give one of {', '.join(_COMPARISONS)}")
+
+    def accepts(self, seen: Any, node: Node) -> bool:
+        for key, bound, other in self._tests:
+            compare, limit = _COMPARISONS[key][0], other[1](node) if other else bound
+            for entry in seen if isinstance(seen, tuple) else (seen,):
+                if not compare(entry, limit):
+                    return False
+        return True
+
+    def holds(self, node: Node) -> bool:
+        seen = self.read(node)
+        return seen is not None and self.accepts(seen, node)
+
+    def limit_text(self, node: Node | None = None) -> str:
+        def bound_text(bound: Any, other: tuple[str, Callable[[Node], Any]] | None) -> str:
+            if other is None:
+                return show(bound)
+            return f"{other[0]} ({show(other[1](node))})" if node else other[0]
+
+        return " and ".join(
+            _COMPARISONS[key][1].format(bound_text(bound, other))
+            for key, bound, other in self._tests
+        )
+
+
+def comparisons(conditions: Conditions, options: Options) -> Iterator[tuple[str, Comparison]]:
+    for measure, limit in conditions.items():
+        if not isinstance(limit, Limit):
+            limit = Limit(one_of=limit) if isinstance(limit, list) else Limit(equals=limit)
+        yield measure, Comparison(measure, limit, options)
+
+
+class Guard:
+    """A fact's `when` and `unless`. Conditions on options are settled once, here."""
+
+    def __init__(self, fact: Fact, options: Options) -> None:
+        when = self._settle(fact.when, options)
+        unless = [self._settle(conditions, options) for conditions in fact.unless]
+        self.when = when or []
+        self.unless = [group for group in unless if group is not None]
+        self.in_force = when is not None and [] not in self.unless
+
+    @staticmethod
+    def _settle(conditions: Conditions, options: Options) -> list[Comparison] | None:
+        """The tests that need a node; None if an option already fails."""
+        found = list(comparisons(conditions, options))
+        if all(test.holds(None) for name, test in found if name.startswith(_OPTION)):  # type: ignore[arg-type]
+            return [test for name, test in found if not name.startswith(_OPTION)]
+        return None
+
+    def covers(self, node: Node) -> bool:
+        for test in self.when:
+            if not test.holds(node):
+                return False
+        return not any(all(test.holds(node) for test in group) for group in self.unless)
+
+
+class Row:
+    """A requirement, ready to apply."""
+
+    def __init__(self, name: str, requirement: Requirement, options: Options) -> None:
+        self.name, self.requirement = name, requirement
+        self.guard = Guard(requirement, options)
+        self.comparison = Comparison(requirement.measure, requirement, options)
+
+    def violation(self, node: Node) -> str | None:
+        """What is wrong, if anything is. Raises Unknown where that cannot be told."""
+        guard, test = self.guard, self.comparison
+        if (guard.when or guard.unless) and not guard.covers(node):
+            return None
+        seen = test.read(node)
+        if seen is None or test.accepts(seen, node):
+            return None
+        if message := self.requirement.message:
+            return message.replace("{seen}", show(seen)).replace("{limit}", test.limit_text(node))
+        return f"{test.label} is {show(seen)}, and must be {test.limit_text(node)}"

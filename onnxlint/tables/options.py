@@ -1,0 +1,47 @@
+"""Settle a target's options from their defaults and the user's words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from onnxlint.errors import OnnxlintError, did_you_mean
+from onnxlint.tables.schema import Option, Table
+
+
+def option_name(key: str) -> str:
+    """Vendors' own spellings put a section in front, as in `advanced_options:num_cores`."""
+    section, _, rest = key.partition(":")
+    return rest if rest and section.endswith(("_options", "_detection")) else key
+
+
+def settle_options(table: Table, given: Mapping[str, object]) -> dict[str, Any]:
+    values: dict[str, Any] = {name: option.default for name, option in table.options.items()}
+    for key, value in given.items():
+        if (name := option_name(key)) not in table.options:
+            hint = did_you_mean(name, table.options) if table.options else "; it has none"
+            raise OnnxlintError(f"'{table.name}' has no option '{key}'{hint}")
+        values[name] = _parse(name, table.options[name], value)
+    return values
+
+
+def _parse(name: str, option: Option, given: object) -> object:
+    if option.kind == "list":
+        items = given if isinstance(given, list | tuple) else str(given).split(",")
+        return tuple(filter(None, (str(item).strip() for item in items)))
+    text = str(given).strip()
+    value: object = text
+    if option.kind == "integer":
+        try:
+            value = number = int(text)
+        except ValueError:
+            raise OnnxlintError(f"the option {name} takes a whole number, not '{text}'") from None
+        if option.at_least is not None and number < option.at_least:
+            raise OnnxlintError(f"the option {name} is at least {option.at_least}, not {number}")
+        if option.at_most is not None and number > option.at_most:
+            raise OnnxlintError(f"the option {name} is at most {option.at_most}, not {number}")
+    if option.choices is None:
+        return value
+    spellings = {str(choice): choice for choice in option.choices} | option.aliases
+    for spelling, choice in spellings.items():
+        if spelling.lower() == str(value).lower():
+            return choice
+    raise OnnxlintError(f"the option {name} cannot be '{text}'{did_you_mean(text, spellings)}")

@@ -1,0 +1,122 @@
+"""The shape of a capability table. docs/tables.md describes each key."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+FORMAT = 1
+
+Severity = Literal["error", "warning", "advice"]
+Evidence = Literal["documented", "source", "reported", "inferred"]
+Effect = Literal["reject", "miscompile", "fallback", "unverified", "slow"]
+Scalar = bool | int | float | str
+
+
+class Section(Struct, forbid_unknown_fields=True, kw_only=True):
+    """Any part of a table: a key that the schema lacks is an error."""
+
+
+class Limit(Section, kw_only=True):
+    """What a measure must be. A bound that is text names another measure."""
+
+    equals: Scalar | None = None
+    one_of: list[Scalar] | None = None
+    none_of: list[Scalar] | None = None
+    at_least: int | float | str | None = None
+    at_most: int | float | str | None = None
+    above: int | float | str | None = None
+    multiple_of: int | str | None = None
+
+
+Conditions = dict[str, Scalar | list[Scalar] | Limit]
+"""Measures and their limits, all of which must hold. A bare value or list is a short form."""
+
+
+class Source(Section, kw_only=True):
+    cite: str
+    evidence: Evidence
+
+
+class Fact(Section, kw_only=True):
+    """How well something is established, and what follows when a model goes against it."""
+
+    source: str
+    evidence: Evidence | None = None
+    effect: Effect | None = None
+    severity: Severity | None = None
+    help: str | None = None
+    when: Conditions = {}
+    unless: list[Conditions] = []
+
+
+class Requirement(Fact, kw_only=True):
+    measure: str
+    equals: Scalar | None = None
+    one_of: list[Scalar] | None = None
+    none_of: list[Scalar] | None = None
+    at_least: int | float | str | None = None
+    at_most: int | float | str | None = None
+    above: int | float | str | None = None
+    multiple_of: int | str | None = None
+    rule: str | None = None
+    message: str | None = None
+    note: str | None = None
+
+
+class Operator(Section, kw_only=True):
+    source: str
+    evidence: Evidence | None = None
+    require: dict[str, Requirement] = {}
+
+
+class Step(Section, kw_only=True):
+    op: str | list[str]
+    out: str
+    inputs: list[str | float] = []
+    any_order: bool = False
+    when: Conditions = {}
+
+
+class Pattern(Fact, kw_only=True):
+    steps: list[Step]
+
+
+class Option(Section, kw_only=True):
+    help: str
+    default: Scalar | None = None
+    kind: Literal["text", "integer", "list"] = "text"
+    choices: list[Scalar] | None = None
+    aliases: dict[str, str] = {}
+    at_least: int | None = None
+    at_most: int | None = None
+
+
+class Table(Section, kw_only=True):
+    format: int
+    name: str
+    title: str
+    release: str | None = None
+    notes: list[str] = []
+    refusal: Effect = "reject"
+    freezes_defaults: bool = False
+    prefer: list[str] = []
+    effects: dict[Effect, str] = {}
+    sources: dict[str, Source] = {}
+    options: dict[str, Option] = {}
+    rules: dict[str, dict[str, Any]] = {}
+    placement: dict[str, Any] | None = None
+    every_op: dict[str, Requirement] = {}
+    ops: dict[str, Operator] = {}
+    patterns: dict[str, Pattern] = {}
+
+
+class Release(Section, kw_only=True):
+    aliases: list[str] = []
+
+
+class Index(Section, kw_only=True):
+    """A target's releases, oldest first. Each is the file RELEASE.toml beside the index."""
+
+    format: int
+    default: str
+    releases: dict[str, Release]

@@ -1,0 +1,132 @@
+"""A table with its options settled and its rows compiled."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from onnxlint.errors import OnnxlintError, did_you_mean
+from onnxlint.registry import Placer, registry
+from onnxlint.tables import files
+from onnxlint.tables.conditions import Guard, Row
+from onnxlint.tables.options import settle_options
+from onnxlint.tables.patterns import CompiledPattern
+from onnxlint.tables.schema import Fact, Operator, Pattern, Requirement, Section, Table
+
+_Entry = TypeVar("_Entry")
+
+
+def load_table(spec: str) -> Table:
+    path = files.locate(spec)
+    data = files.read_table(path)
+    if path.parent not in files.target_folders().values():
+        data["name"] = files.read_toml(path).get("name", path.stem)
+        if data["title"] == files.read_toml(files.locate(files.BASE))["title"]:
+            data["title"] = data["name"]
+    try:
+        return files.validate(data, Table, path)
+    except OnnxlintError:
+        _name_the_faulty_row(data, path)
+        raise
+
+
+def _name_the_faulty_row(data: files.Toml, path: Path) -> None:
+    """The validator leaves a mapping's keys out of its messages, so try the rows one by one."""
+
+    def rows(section: object) -> Iterator[tuple[str, Any]]:
+        yield from section.items() if isinstance(section, dict) else ()
+
+    for op, operator in rows(data.get("ops")):
+        for name, row in rows(dict(rows(operator)).get("require")):
+            files.validate(row, Requirement, path, f"ops.{op}.require.{name}")
+        files.validate(operator, Operator, path, f"ops.{op}")
+    for section, schema in (("every_op", Requirement), ("patterns", Pattern)):
+        for name, row in rows(data.get(section)):
+            files.validate(row, schema, path, f"{section}.{name}")
+
+
+def load_target(spec: str, options: Mapping[str, object] | None = None) -> "Target":
+    return Target(spec, load_table(spec), options or {})
+
+
+class Target:
+    def __init__(self, spec: str, table: Table, given: Mapping[str, object]) -> None:
+        self.spec, self.table, self.given_options = spec, table, dict(given)
+        self.name, self.release = table.name, table.release
+        self.title = f"{table.title} {table.release}" if table.release else table.title
+        self.options = settle_options(table, given)
+        self.rules: dict[str, Any] = {}
+        """The settings of each rule in force."""
+        for name, data in table.rules.items():
+            with self._row(f"rules.{name}"):
+                settings = self._settings(data, _known(name, registry().rules, "rule").settings)
+                if self._guard(settings).in_force:
+                    self.rules[name] = settings
+        self.common_rows = self._compile("every_op", table.every_op)
+        self.rows: dict[str, list[Row]] = {}
+        for op, operator in table.ops.items():
+            with self._row(f"ops.{op}"):
+                _known(operator.source, table.sources, "source")
+            self.rows[op] = self._compile(f"ops.{op}.require", operator.require)
+        self.patterns: list[CompiledPattern] = []
+        for name, pattern in table.patterns.items():
+            with self._row(f"patterns.{name}"):
+                if self._guard(pattern).in_force:
+                    self.patterns.append(CompiledPattern(name, pattern, self.options))
+        self.placement: tuple[Placer, Any] | None = None
+        if table.placement is not None:
+            with self._row("placement"):
+                data = dict(table.placement)
+                placer = _known(str(data.pop("algorithm", "")), registry().placers, "algorithm")
+                self.placement = placer, self._settings(data, placer.settings)
+        with self._row("prefer"):
+            for name in table.prefer:
+                _known(name, registry().rewrites, "rewrite")
+
+    def setting(self, value: int | str) -> int:
+        """A number in a table, or the option that the table names in its place."""
+        if isinstance(value, int):
+            return value
+        return int(_known(value.removeprefix("option:"), self.options, "option"))
+
+    def _settings(self, data: object, schema: type[Section]) -> Any:
+        settings = files.validate(data, schema, "invalid settings")
+        self._check_sources(settings)
+        return settings
+
+    def _check_sources(self, item: object) -> None:
+        if isinstance(item, Fact):
+            _known(item.source, self.table.sources, "source")
+        if isinstance(item, Section):
+            item = [getattr(item, name) for name in item.__struct_fields__]
+        for part in (
+            item.values() if isinstance(item, dict) else item if isinstance(item, list) else ()
+        ):
+            self._check_sources(part)
+
+    def _guard(self, fact: Fact) -> Guard:
+        _known(fact.source, self.table.sources, "source")
+        return Guard(fact, self.options)
+
+    def _compile(self, section: str, requirements: Mapping[str, Requirement]) -> list[Row]:
+        rows = []
+        for name, requirement in requirements.items():
+            with self._row(f"{section}.{name}"):
+                _known(requirement.source, self.table.sources, "source")
+                if requirement.rule:
+                    _known(requirement.rule, registry().rules, "rule")
+                rows.append(Row(name, requirement, self.options))
+        return [row for row in rows if row.guard.in_force]
+
+    @contextmanager
+    def _row(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except OnnxlintError as error:
+            raise OnnxlintError(f"{self.spec}: {key}: {error}") from error
+
+
+def _known(name: str, entries: Mapping[str, _Entry], kind: str) -> _Entry:
+    if name not in entries:
+        raise OnnxlintError(f"unknown {kind} '{name}'{did_you_mean(name, entries)}")
+    return entries[name]

@@ -1,0 +1,1 @@
+"""Comparing graphs in onnxruntime. `check` never imports this."""
