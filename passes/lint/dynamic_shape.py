@@ -1,0 +1,75 @@
+"""A tensor has no static shape, and the toolchain needs one.
+
+Only the cause is reported: a dynamic input, or the node whose output size depends on values. The
+nodes behind it are affected too, and their limits on shapes cannot be checked until it is gone.
+"""
+
+import shlex
+from collections.abc import Iterator
+
+from onnxlint.checking.problem import Problem
+from onnxlint.checking.survey import Survey
+from onnxlint.graph.ir import Node, Value
+from onnxlint.registry import Rule
+from onnxlint.tables.schema import Fact
+
+
+class StaticShapes(Fact, kw_only=True):
+    allow_empty: bool = True
+
+
+RULE = Rule("dynamic-shape", __doc__, StaticShapes)
+
+
+def _is_open(value: Value, rule: StaticShapes) -> bool:
+    if value.is_static:
+        return not rule.allow_empty and 0 in value.dims and not value.is_constant
+    return bool(value)
+
+
+@RULE.on_model
+def _check_inputs(rule: StaticShapes, survey: Survey) -> Iterator[Problem]:
+    for value in survey.model.inputs:
+        if _is_open(value, rule) and value.is_used:
+            sizes = (str(dim) if isinstance(dim, int) else "?" for dim in value.shape or "?")
+            flag = f"--input-shape {shlex.quote(value.name)}={'x'.join(sizes)}"
+            message = f"the input '{value.name}' has no static shape: {value.type_text}"
+            help = f"pass {flag} with the sizes filled in, or export without dynamic axes"
+            if value.container is not None or value.is_static:
+                help = "export with a tensor of a fixed, non-zero size in its place"
+            yield survey.problem(RULE.name, rule, message, help, key=value.name)
+
+
+@RULE.on_node
+def _check_node(node: Node, rule: StaticShapes, survey: Survey) -> Iterator[Problem]:
+    if node.op == "Constant":
+        return
+    if any(_is_open(value, rule) for value in node.inputs):
+        yield survey.problem(RULE.name, rule, "an input has no static shape", "", node, muted=True)
+    elif result := next((value for value in node.outputs if _is_open(value, rule)), None):
+        # A body reports its own causes, and a size read from a dynamic tensor has an earlier one.
+        inner = (v for body in node.subgraphs() for v in body.outputs)
+        follows = any(_is_open(value, rule) for value in inner) or _reads_open_size(node, rule)
+        if result.is_static:
+            message, help = f"its output is empty: {result.type_text}", "remove the empty tensor"
+        elif node.schema is None:
+            message = f"the shape of its output '{result.name}' is not recorded"
+            help = "store the shape in value_info, since it cannot be inferred"
+        else:
+            message = f"the shape of its output depends on values: {result.type_text}"
+            help = "compute with a fixed size and a mask, or move this step out of the model"
+        yield survey.problem(RULE.name, rule, message, help, node, muted=follows)
+
+
+def _reads_open_size(node: Node, rule: StaticShapes) -> bool:
+    pending, seen = [node], {node}
+    while pending:
+        for value in pending.pop().inputs:
+            if _is_open(value, rule):
+                return True
+            # Sizes travel in small tensors.
+            source = value.producer if value and value.data is None and value.size <= 64 else None
+            if source is not None and source not in seen:
+                seen.add(source)
+                pending.append(source)
+    return False

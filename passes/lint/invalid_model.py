@@ -1,0 +1,101 @@
+"""The file parses, but breaks the ONNX specification.
+
+Runtimes and compilers may refuse it, or each read it in its own way. Every node is checked, so
+one run lists all the breaches. `fix` mends nodes that are out of order and stale shapes, and
+writes nothing while any other breach stands.
+"""
+
+from collections.abc import Iterator
+
+import onnx
+
+from onnxlint.checking.problem import Problem
+from onnxlint.checking.survey import Survey
+from onnxlint.errors import did_you_mean
+from onnxlint.graph.importer import function_key
+from onnxlint.graph.ir import Graph, Node
+from onnxlint.graph.model import Breach, Model
+from onnxlint.graph.schemas import STANDARD_DOMAINS, newest_opset
+from onnxlint.graph.tensor import is_known_dtype
+from onnxlint.registry import Rule
+from onnxlint.tables.schema import Fact
+
+RULE = Rule("invalid-model", __doc__, Fact)
+_HELP = {
+    None: "export the model again, or mend the tool that edited it",
+    "order": "sort the nodes topologically",
+    "shapes": "infer the shapes again",
+    "inputs": "list it as an input, or raise the IR version to 4",
+    "unknown": "give a custom operator a domain of its own, or import an opset that has this one",
+}
+
+
+@RULE.on_model
+def _check(fact: Fact, survey: Survey) -> Iterator[Problem]:
+    model = survey.model
+    breaches = list(filter(_stands, model.breaches))
+    breaches += map(Breach, _header_breaches(model))
+    for graph in model.graph.graphs():
+        breaches += _graph_breaches(graph, model)
+    for node in survey.nodes:
+        breaches += (Breach(message, node) for message in node.breaches)
+        if node.schema is None and node.op not in survey.target.rows:
+            breaches += _operator_breaches(node)
+    for breach in breaches:
+        help = _HELP[breach.repair]
+        if breach.node and breach.node.breaches and model.pinned:
+            help = f"check --input-shape, which the model may not suit; or else {help}"
+        key = breach.repair or ""
+        problem = survey.problem(RULE.name, fact, breach.message, help, breach.node, key=key)
+        problem.blocks_fix = breach.repair is None
+        yield problem
+
+
+def _stands(breach: Breach) -> bool:
+    if breach.node is None:
+        return True
+    graph = breach.node.graph
+    return breach.node in graph and not (breach.repair == "shapes" and graph.is_dormant)
+
+
+def _header_breaches(model: Model) -> Iterator[str]:
+    proto = model.proto
+    if proto.ir_version <= 0:
+        yield "the model states no IR version"
+    if not proto.opset_import and proto.ir_version >= 3:
+        yield "the model imports no opset"
+    keys = [entry.key for entry in proto.metadata_props]
+    if len(set(keys)) != len(keys):
+        yield "metadata_props has a key twice"
+    if len(set(map(function_key, proto.functions))) != len(proto.functions):
+        yield "two functions have the same domain and name"
+    for kind, infos in (("input", proto.graph.input), ("output", proto.graph.output)):
+        for info in infos:
+            tensor = info.type.tensor_type
+            if not info.type.WhichOneof("value"):
+                yield f"the graph's {kind} '{info.name}' has no type"
+            elif info.type.HasField("tensor_type") and not is_known_dtype(tensor.elem_type):
+                yield f"the graph's {kind} '{info.name}' has no valid element type"
+
+
+def _graph_breaches(graph: Graph, model: Model) -> Iterator[Breach]:
+    owner = graph.owner
+    if not graph.proto.name and not graph.is_in_function:
+        yield Breach("a graph has no name", owner)
+    if owner is None and model.proto.ir_version < 4:
+        for value in graph.initializers:
+            if value.initializer is not None and not value.is_input:
+                message = f"below IR 4, the initializer '{value.name}' must be a graph input too"
+                yield Breach(message, repair="inputs")
+
+
+def _operator_breaches(node: Node) -> Iterator[Breach]:
+    if node.opset == 0:
+        yield Breach(f"the domain '{node.domain or 'ai.onnx'}' is not imported", node)
+    elif node.domain in STANDARD_DOMAINS and node.expansion is None:
+        if node.opset > (newest_opset(node.domain) or 0):
+            return  # `opset-version` reports that.
+        known = {s.name for s in onnx.defs.get_all_schemas() if s.domain == node.domain}
+        hint = "" if node.op_type in known else did_you_mean(node.op_type, known)
+        message = f"opset {node.opset} has no operator '{node.op_type}'{hint}"
+        yield Breach(message, node, "unknown")

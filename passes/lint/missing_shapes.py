@@ -1,0 +1,32 @@
+"""The file does not store the shapes of its inner tensors, and the toolchain does not infer them.
+
+Everything else in the report assumes that they are stored. `fix` always stores them.
+"""
+
+from collections.abc import Iterator
+
+from onnxlint.checking.problem import Problem
+from onnxlint.checking.survey import Survey
+from onnxlint.graph.ir import Value
+from onnxlint.graph.types import parse_type
+from onnxlint.registry import Rule
+from onnxlint.tables.schema import Fact
+from onnxlint.words import count
+
+RULE = Rule("missing-shapes", __doc__, Fact)
+
+
+def _is_unstored(value: Value) -> bool:
+    if not value.is_static or not value.dtype or value.is_constant:
+        return False
+    return value.declared is None or parse_type(value.declared.type)[1] != value.shape
+
+
+@RULE.on_model
+def _check(fact: Fact, survey: Survey) -> Iterator[Problem]:
+    model = survey.model
+    if model.stores_shapes or not all(value.is_static for value in model.inputs):
+        return
+    if missing := sum(_is_unstored(value) for node in model.graph for value in node.outputs):
+        message = f"the file stores no static shape for {count(missing, 'tensor')}"
+        yield survey.problem(RULE.name, fact, message, "run onnx's shape inference and save")

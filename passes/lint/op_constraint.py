@@ -1,0 +1,92 @@
+"""The target has the operator, but not in this form.
+
+Each finding gives the value seen and the limit. A form that the vendor neither lists nor forbids
+is called unverified, and so is a limit that the model leaves no way to check.
+"""
+
+from collections.abc import Iterator
+
+from onnxlint.checking.problem import Problem
+from onnxlint.checking.survey import Survey
+from onnxlint.graph.ir import Node, Unknown
+from onnxlint.registry import Rule
+from onnxlint.tables.conditions import Row
+from onnxlint.tables.schema import Fact
+
+from ..measures.tensors import variables
+
+
+class Constraints(Fact, kw_only=True):
+    skips_constant_nodes: bool = False
+    """Whether a node with no variable input escapes its operator's rows."""
+
+
+RULE = Rule("op-constraint", __doc__, Constraints, waived_when_fused=True)
+Rule(
+    "rank-limit",
+    """A tensor has more axes than the target handles.
+
+    `fix` merges axes that the node treats alike, so that only Reshapes see the full rank.
+    """,
+    Fact,
+)
+Rule(
+    "silent-miscompile",
+    """The toolchain converts the node without complaint, and then computes something else.
+
+    It is an error where the vendor's source shows it, and a warning where it is inferred.
+    """,
+    Fact,
+)
+
+
+@RULE.on_node
+def _check(node: Node, rule: Constraints, survey: Survey) -> Iterator[Problem]:
+    target = survey.target
+    own = target.rows.get(node.op)
+    if own is None and ("unsupported-op" in target.rules or node.op == "Constant"):
+        return  # One cause, one finding.
+    if not own or node.schema is None or (rule.skips_constant_nodes and not variables(node)):
+        own = []
+    found: list[Problem] = []
+    gap: tuple[Row, Unknown] | None = None
+    for row in (*target.common_rows, *own):
+        try:
+            if (message := row.violation(node)) is not None:
+                found.append(_violation(node, row, message, survey))
+        except Unknown as unknown:
+            gap = gap or (row, unknown)
+    if any(problem.effect in ("reject", "fallback") for problem in found):
+        # A doubt about a node that is refused anyway helps nobody.
+        yield from (problem for problem in found if problem.effect not in ("unverified", "slow"))
+        return
+    yield from found
+    if gap is not None and not any(problem.is_serious for problem in found):
+        yield _unknown(node, *gap, survey)
+
+
+def _violation(node: Node, row: Row, message: str, survey: Survey) -> Problem:
+    fact = row.requirement
+    rule = fact.rule or ("silent-miscompile" if fact.effect == "miscompile" else RULE.name)
+    if fact.effect == "unverified":
+        message = f"unverified: {message}"
+    if fact.note:
+        message = f"{message} ({fact.note})"
+    help = "change the layer so that it keeps within the limit"
+    return survey.problem(rule, fact, message, help, node, key=row.name)
+
+
+def _unknown(node: Node, row: Row, unknown: Unknown, survey: Survey) -> Problem:
+    fact = Fact(source=row.requirement.source, evidence=row.requirement.evidence)
+    effect = "slow" if row.requirement.effect == "slow" else "unverified"
+    has_open_shape = not all(value.is_static for value in (*node.inputs, *node.outputs) if value)
+    return survey.problem(
+        RULE.name,
+        fact,
+        f"cannot tell {row.comparison.label}: {unknown}",
+        "make the node's shapes and parameters constant",
+        node,
+        key="unknown",
+        effect=effect,  # type: ignore[arg-type]
+        muted=has_open_shape and "dynamic-shape" in survey.target.rules,
+    )

@@ -1,0 +1,56 @@
+"""The model falls into more subgraphs than the runtime takes, or one is too large.
+
+Each CPU node in the middle of a network starts another subgraph. Those over the limit run on the
+CPU too, although the accelerator supports their nodes.
+"""
+
+from collections.abc import Iterator
+
+from onnxlint.checking.problem import Problem
+from onnxlint.checking.survey import Survey
+from onnxlint.registry import Rule
+from onnxlint.tables.schema import Fact
+from onnxlint.words import count
+
+from ..placement.boundary import boundary
+
+
+class Capacity(Fact, kw_only=True):
+    at_most: int
+
+
+class SubgraphLimits(Fact, kw_only=True):
+    inputs: Capacity | None = None
+    outputs: Capacity | None = None
+    layers: Capacity | None = None
+
+
+RULE = Rule("subgraph-limit", __doc__, SubgraphLimits)
+_NO_LAYER = ("QuantizeLinear", "DequantizeLinear")
+
+
+@RULE.on_model
+def _check(rule: SubgraphLimits, survey: Survey) -> Iterator[Problem]:
+    if (placement := survey.placement) is None:
+        return
+    if placement.surplus:
+        kept, lost = len(placement.subgraphs), sum(map(len, placement.surplus))
+        message = (
+            f"the model forms {kept + len(placement.surplus):,} subgraphs, and the limit is "
+            f"{kept}; that sends {count(lost, 'more node')} to the CPU"
+        )
+        yield survey.problem(RULE.name, rule, message, "remove the CPU nodes that cut the graph")
+    for subgraph in placement.subgraphs:
+        inputs, outputs = boundary(subgraph)
+        layers = [node for node in subgraph if node.op not in _NO_LAYER]
+        for noun, items, limit in (
+            ("inputs", inputs, rule.inputs),
+            ("outputs", outputs, rule.outputs),
+            ("layers", layers, rule.layers),
+        ):
+            if limit is not None and len(items) > limit.at_most:
+                message = (
+                    f"the subgraph that starts at '{subgraph[0].label}' has {len(items):,} "
+                    f"{noun}, and may have at most {limit.at_most:,}"
+                )
+                yield survey.problem(RULE.name, limit, message, "divide the model", key=noun)

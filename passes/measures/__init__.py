@@ -1,0 +1,1 @@
+"""What a table's rows can ask of a node."""

@@ -1,0 +1,1 @@
+"""Algorithms that divide a graph between an accelerator and the CPU."""

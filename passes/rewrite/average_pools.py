@@ -1,0 +1,98 @@
+"""AveragePool with any window, and global pools."""
+
+import math
+
+import numpy as np
+
+from onnxlint.fixing.builder import Builder, Inapplicable
+from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.operands import Window
+from onnxlint.registry import Fidelity, rewrite
+
+from .max_pools import prime_factors, reach
+
+
+@rewrite("average-in-stages", "GlobalAveragePool", fidelity=Fidelity.ROUNDING)
+def average_in_stages(node: Node, b: Builder) -> Value:
+    """Average equal parts of a large plane, then average the averages. It needs no weights."""
+    x = node.inputs[0]
+    batch, channels, plane = *x.dims[:2], math.prod(x.dims[2:])
+    sizes = [1] * b.choose((1, 2, 3))
+    for factor in reversed(prime_factors(plane)):
+        sizes[sizes.index(min(sizes))] *= factor
+    for size in filter(lambda size: size > 1, sizes):
+        plane //= size
+        x = b.GlobalAveragePool(b.reshape(x, (batch, channels * plane, 1, size)))
+    return b.reshape(x, node.output.dims)
+
+
+@rewrite(
+    "global-pool-to-reduce",
+    "GlobalAveragePool",
+    "GlobalMaxPool",
+    fidelity=Fidelity.ROUNDING,
+    last_resort=True,
+)
+def global_pool_to_reduce(node: Node, b: Builder) -> Value:
+    """Restate a global pool as ReduceMean or ReduceMax over the spatial axes."""
+    x = node.inputs[0]
+    op = "ReduceMax" if node.op == "GlobalMaxPool" else "ReduceMean"
+    return b.op(op, x, axes=tuple(range(2, x.rank)), keepdims=1)
+
+
+@rewrite("pool-to-global", "AveragePool", "MaxPool", fidelity=Fidelity.ROUNDING)
+def pool_to_global(node: Node, b: Builder) -> Value:
+    """Restate a pool whose one window is the whole plane as a global pool."""
+    window, x = Window.of(node), node.inputs[0]
+    if window.kernel != x.dims[2:] or any(window.pads) or set(window.dilations) != {1}:
+        raise Inapplicable("the window is not the whole plane")
+    return b.op(f"Global{node.op}", x)
+
+
+@rewrite("factor-average-pool", "AveragePool", fidelity=Fidelity.ROUNDING)
+def factor_average_pool(node: Node, b: Builder) -> Value:
+    """Split square windows that do not overlap into a chain of prime-sized ones."""
+    window, x = Window.of(node), node.inputs[0]
+    sizes = {*window.kernel, *window.strides, *window.extents}
+    factors = prime_factors(window.kernel[0])
+    if len(sizes) > 1 or len(factors) < 2 or any(max(side) > 0 for side in reach(window)):
+        raise Inapplicable("the windows do not tile the input")
+    for factor in factors:
+        step = (factor,) * len(window.kernel)
+        x = b.AveragePool(x, kernel_shape=step, strides=step)
+    return x
+
+
+@rewrite("average-pool-to-conv", "AveragePool", fidelity=Fidelity.ROUNDING, last_resort=True)
+def average_pool_to_conv(node: Node, b: Builder) -> Value:
+    """Sum each window by a depthwise Conv, then correct the windows that count fewer cells.
+
+    Those are the ones at the edge, unless `count_include_pad` is set, and those that `ceil_mode`
+    lets run past the padding.
+    """
+    window, x = Window.of(node), node.inputs[0]
+    sides, channels, cells = reach(window), x.dim(1), math.prod(window.kernel)
+    y = b.Conv(
+        x,
+        b.full((channels, 1, *window.kernel), 1 / cells, x.dtype),
+        kernel_shape=window.kernel,
+        strides=window.strides,
+        dilations=window.dilations,
+        pads=tuple(max(side[end], 0) for end in (0, 1) for side in sides),
+        group=channels,
+    )
+    counts = [_cells_counted(window, axis) for axis in range(len(sides))]
+    if all((count == taps).all() for count, taps in zip(counts, window.kernel, strict=True)):
+        return y
+    grid = np.ix_(*counts)
+    shape = (1, 1, *y.dims[2:])
+    return b.Mul(y, b.weight(shape, x.dtype, lambda: cells / np.maximum(math.prod(grid), 1)))
+
+
+def _cells_counted(window: Window, axis: int) -> np.ndarray:
+    node, pads = window.node, window.pads
+    before, after, size = pads[axis], pads[axis + len(window.kernel)], node.inputs[0].dim(axis + 2)
+    low, high = (-before, size + after) if node.param("count_include_pad") else (0, size)
+    starts = np.arange(node.output.dim(axis + 2)) * window.strides[axis] - before
+    taps = starts[:, None] + np.arange(window.kernel[axis]) * window.dilations[axis]
+    return np.asarray(((taps >= low) & (taps < high)).sum(axis=1))

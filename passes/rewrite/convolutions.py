@@ -1,0 +1,192 @@
+"""Conv with any kernel, stride and padding.
+
+Zeros added to a kernel change no finite result; an infinite input that meets one gives NaN.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from onnxlint.files.payload import Array
+from onnxlint.fixing.builder import Builder, Declined, Inapplicable
+from onnxlint.graph.ir import ABSENT, Node, Value
+from onnxlint.graph.operands import Window
+from onnxlint.registry import Fidelity, rewrite
+
+from .layout import subsample, with_attributes
+
+
+def rearranged(
+    b: Builder, weight: Value, shape: Sequence[int], move: Callable[[Array], Array]
+) -> Value:
+    """A weight whose entries are moved about and filled up with zeros.
+
+    A quantized weight stays quantized; if its scales are per channel, `move` must keep axis 0.
+    """
+    if (data := weight.data) is not None:
+        return b.weight(shape, weight.dtype, lambda: move(data.array()))
+    dequantize = weight.made_by("DequantizeLinear")
+    if dequantize is None or (stored := dequantize.inputs[0].data) is None:
+        raise Declined("the weights are not constant")
+    scale, zero = dequantize.inputs[1], dequantize.input(2)
+    per_channel = scale.size > 1
+    if per_channel and (scale.rank > 1 or dequantize.axis() != 0 or shape[0] != weight.dim(0)):
+        raise Declined("the weights are quantized along an axis that would change")
+    offset = zero.array().astype(np.int64).ravel() if zero else np.zeros(1, np.int64)
+
+    def make() -> Array:
+        centred = stored.array().astype(np.int64) - offset.reshape(-1, *[1] * (weight.rank - 1))
+        return move(centred).reshape(shape) + offset.reshape(-1, *[1] * (len(shape) - 1))
+
+    b.involve(dequantize)
+    return b.DequantizeLinear(b.weight(shape, stored.dtype, make), scale, zero, **dequantize.attrs)
+
+
+def _conv(node: Node, b: Builder, x: Value, weight: Value, **changes: Any) -> Value:
+    """The node's convolution, with every attribute written out."""
+    window = Window.of(node)
+    bias = changes.pop("bias", node.input("B"))
+    own = {"strides": window.strides, "dilations": window.dilations, "pads": window.pads}
+    own |= {"kernel_shape": weight.dims[2:], "group": node.param("group")}
+    return b.Conv(x, weight, bias, **own | changes)
+
+
+def _planar(node: Node) -> Window:
+    if len((window := Window.of(node)).kernel) != 2:
+        raise Inapplicable("it is not 2-D")
+    return window
+
+
+def zero_pad(b: Builder, x: Value, pads: Sequence[int]) -> Value:
+    """Pad the spatial axes; `pads` lists the leading ones first."""
+    half = len(pads) // 2
+    return b.Pad(x, pads=(0, 0, *pads[:half], 0, 0, *pads[half:])) if any(pads) else x
+
+
+@rewrite(
+    "lift-to-2d", "Conv", "ConvTranspose", "MaxPool", "AveragePool", fidelity=Fidelity.ROUNDING
+)
+def lift_to_2d(node: Node, b: Builder) -> Value:
+    """Run a 1-D convolution or pool as a 2-D one of height 1."""
+    window, x = Window.of(node), node.inputs[0]
+    if len(window.kernel) != 1 or min(window.pads) < 0 or node.outputs[1:] not in ([], [ABSENT]):
+        raise Inapplicable("it is not plain 1-D")
+    inputs = [b.reshape(x, (*x.dims[:2], 1, x.dim(2)))]
+    if weight := node.input(1):
+        inputs.append(rearranged(b, weight, (*weight.dims[:2], 1, weight.dim(2)), np.asarray))
+    # With a single row, any vertical stride gives the same, and equal strides suit more targets.
+    [stride] = window.strides
+    changes = {name: (fill, *node.attrs[name]) for name, fill in _LIFTED if name in node.attrs}
+    changes |= {
+        "kernel_shape": (1, *window.kernel),
+        "strides": (b.choose(list(dict.fromkeys((1, stride)))), stride),
+        "pads": (0, window.pads[0], 0, window.pads[1]),
+    }
+    y = with_attributes(node, b, *inputs, auto_pad=None, output_shape=None, **changes)[0]
+    return b.reshape(y, node.output.dims)
+
+
+_LIFTED = (("dilations", 1), ("output_padding", 0))
+
+
+@rewrite("pad-kernel", "Conv", fidelity=Fidelity.ROUNDING)
+def pad_kernel(node: Node, b: Builder) -> Value:
+    """Surround the kernel with zeros up to the next odd size, and pad the input to match."""
+    window, weight = _planar(node), node.inputs[1]
+    odd = tuple(size | 1 for size in window.kernel)
+    sizes = dict.fromkeys((odd, (max(odd),) * 2, (max(3, *odd),) * 2))
+    kernel = b.choose([size for size in sizes if size != window.kernel])
+    extra = [new - old for new, old in zip(kernel, window.kernel, strict=True)]
+    margins = [(cells // 2, cells - cells // 2) for cells in extra]
+    shape = (*weight.dims[:2], *kernel)
+    padded = rearranged(b, weight, shape, lambda w: np.pad(w, [(0, 0), (0, 0), *margins]))
+    # The dilation of an axis with one tap means nothing, and must not spread the new zeros.
+    dilations = tuple(
+        d if k > 1 else 1 for k, d in zip(window.kernel, window.dilations, strict=True)
+    )
+    added = [side[end] * d for end in (0, 1) for side, d in zip(margins, dilations, strict=True)]
+    pads = tuple(old + new for old, new in zip(window.pads, added, strict=True))
+    return _conv(node, b, node.inputs[0], padded, pads=pads, dilations=dilations)
+
+
+@rewrite("split-conv-stride", "Conv", fidelity=Fidelity.ROUNDING)
+def split_conv_stride(node: Node, b: Builder) -> Value:
+    """Convolve with a smaller stride, equal on both axes, then drop the extra rows and columns."""
+    window = _planar(node)
+    common = math.gcd(*window.strides)
+    steps = [
+        s for s in range(1, min(common, 8) + 1) if common % s == 0 and (s, s) != window.strides
+    ]
+    step = b.choose(steps)
+    y = _conv(node, b, *node.inputs[:2], strides=(step, step))
+    return subsample(b, y, [stride // step for stride in window.strides])
+
+
+@rewrite("pad-before-conv", "Conv", fidelity=Fidelity.ROUNDING)
+def pad_before_conv(node: Node, b: Builder) -> Value:
+    """Move padding that is too wide, or wider in front than behind, into a Pad node."""
+    pads = _planar(node).pads
+    if not any(pads):
+        raise Inapplicable("it has no padding")
+    even = tuple(map(min, pads[:2], pads[2:])) * 2
+    kept = b.choose([own for own in dict.fromkeys((even, (0, 0, 0, 0))) if own != pads])
+    x = zero_pad(b, node.inputs[0], [all_ - own for all_, own in zip(pads, kept, strict=True)])
+    return _conv(node, b, x, node.inputs[1], pads=kept)
+
+
+@rewrite("conv-on-blocks", "Conv", fidelity=Fidelity.ROUNDING)
+def conv_on_blocks(node: Node, b: Builder) -> Value:
+    """Fold each s x s block of a strided Conv's input into channels, and convolve with stride 1.
+
+    An 11x11 kernel of stride 4 becomes a 3x3 one, for hardly more arithmetic.
+    """
+    window, (x, weight) = _planar(node), node.inputs[:2]
+    stride = window.strides[0]
+    is_plain = window.strides[1] == stride and window.dilations == (1, 1)
+    if not is_plain or not 1 < stride <= min(window.kernel) or node.param("group") != 1:
+        raise Inapplicable("it is not a plain strided convolution")
+    taps = [-(-size // stride) for size in window.kernel]
+    needed = [(out + k - 1) * stride for out, k in zip(node.output.dims[2:], taps, strict=True)]
+    after = [n - size - p for n, size, p in zip(needed, x.dims[2:], window.pads, strict=False)]
+    x = zero_pad(b, x, (*window.pads[:2], *(max(cells, 0) for cells in after)))
+    for axis, size in enumerate(needed, 2):
+        x = b.slice(x, axis, 0, size)
+    filters, channels = weight.dims[:2]
+
+    def move(w: Array) -> Array:
+        w = np.pad(w, [(0, 0), (0, 0), *((0, -size % stride) for size in window.kernel)])
+        blocks = w.reshape(filters, channels, taps[0], stride, taps[1], stride)
+        return blocks.transpose(0, 3, 5, 1, 2, 4)
+
+    folded = rearranged(b, weight, (filters, channels * stride**2, *taps), move)
+    return _conv(
+        node, b, b.SpaceToDepth(x, blocksize=stride), folded, strides=(1, 1), pads=(0,) * 4
+    )
+
+
+@rewrite("tile-kernel", "Conv", fidelity=Fidelity.ROUNDING, last_resort=True)
+def tile_kernel(node: Node, b: Builder) -> Value:
+    """Cut a large kernel into tiles, convolve a shifted input with each, and add the results."""
+    window, weight = _planar(node), node.inputs[1]
+    # The fewest tiles that a target accepts: halves, thirds, and so on down to 3x3.
+    longest = max(window.kernel)
+    sizes = dict.fromkeys(max(-(-longest // parts) | 1, 3) for parts in range(2, 9))
+    size = b.choose([s for s in sizes if s < longest], first_legal=True)
+    x = zero_pad(b, node.inputs[0], window.pads)
+    parts: list[Value] = []
+    for corner in product(*(range(0, taps, size) for taps in window.kernel)):
+        tile = [min(size, taps - start) for taps, start in zip(window.kernel, corner, strict=True)]
+        view = x
+        for axis, (start, taps) in enumerate(zip(corner, tile, strict=True)):
+            dilation, outputs = window.dilations[axis], node.output.dim(axis + 2)
+            length = (outputs - 1) * window.strides[axis] + (taps - 1) * dilation + 1
+            view = b.slice(view, axis + 2, start * dilation, start * dilation + length)
+        cut = (..., *(slice(start, start + size) for start in corner))
+        piece = rearranged(b, weight, (*weight.dims[:2], *tile), lambda w, cut=cut: w[cut])  # type: ignore[misc]
+        bias = ABSENT if parts else node.input("B")
+        parts.append(_conv(node, b, view, piece, bias=bias, pads=(0,) * 4))
+    return reduce(b.Add, parts)

@@ -1,0 +1,43 @@
+"""Spell a node's parameters the way that toolchains expect."""
+
+from typing import Any
+
+from onnxlint.fixing.builder import Builder, Inapplicable
+from onnxlint.graph import operands
+from onnxlint.graph.ir import Node, Value
+from onnxlint.registry import ANY_OP, rewrite
+
+from .layout import with_attributes
+
+_WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
+
+
+def _implied(node: Node) -> dict[str, Any]:
+    """The parameters whose defaults depend on the shapes."""
+    if node.op in _WINDOWED:
+        window = operands.Window.of(node)
+        if min(window.pads) < 0:
+            return {}
+        explicit = {"kernel_shape": window.kernel, "strides": window.strides, "pads": window.pads}
+        return explicit | {"auto_pad": None, "output_shape": None}
+    if node.op == "Transpose":
+        return {"perm": operands.permutation(node)}
+    if node.op == "Squeeze" and not node.param("axes"):
+        return {"axes": tuple(a for a, size in enumerate(node.inputs[0].dims) if size == 1) or None}
+    if node.op == "Slice":
+        return {"axes": operands.slice_axes(node)}
+    if node.op.startswith("Reduce") and not node.param("axes"):
+        return {"axes": operands.reduced_axes(node) or None}
+    return {}
+
+
+@rewrite("write-defaults", ANY_OP)
+def write_defaults(node: Node, b: Builder) -> list[Value]:
+    """Write out the parameters that the node leaves to ONNX's defaults, and resolve `auto_pad`."""
+    if node.schema is None or node.domain or node.bodies or b.opset != node.opset:
+        raise Inapplicable("its defaults are not known")
+    changes = {name: node.param(name) for name in node.schema.defaults} | _implied(node)
+    if all(node.attrs.get(name) == value or node.input(name) for name, value in changes.items()):
+        raise Inapplicable("every parameter is written")
+    b.is_a_guess = True
+    return with_attributes(node, b, **changes)

@@ -1,0 +1,17 @@
+"""Do now what does not depend on the model's inputs."""
+
+from onnxlint.fixing.builder import Builder, Inapplicable
+from onnxlint.graph.ir import ABSENT, Node, Value
+from onnxlint.registry import ANY_OP, Stage, rewrite
+
+
+@rewrite("fold-constants", ANY_OP, stage=Stage.FOLD)
+def fold_constants(node: Node, b: Builder) -> list[Value]:
+    """Replace a node whose result never changes by a constant.
+
+    That covers the shape arithmetic of exports, once the inputs are static. Random operators and
+    quantization are never folded, nor is a result far larger than the data behind it.
+    """
+    if node.op == "Constant" or any(value.data is None for value in node.outputs if value):
+        raise Inapplicable("its result is not constant")
+    return [b.stored(value.data) if value.data else ABSENT for value in node.outputs]

@@ -1,0 +1,26 @@
+"""Move a body's nodes into the graph around it."""
+
+from onnxlint.fixing.fixer import Fixer
+from onnxlint.graph import editing
+from onnxlint.graph.control_flow import sure_body
+from onnxlint.graph.ir import Node
+from onnxlint.registry import Stage, graph_edit
+
+
+@graph_edit("inline-function", stage=Stage.CLEAN)
+def inline_function(fixer: Fixer, node: Node) -> bool:
+    """Replace a call of a model-local function by the function's nodes."""
+    if node.expansion is None:
+        return False
+    editing.inline(fixer.model, node, node.expansion)
+    return True
+
+
+@graph_edit("inline-branch", stage=Stage.CLEAN)
+def inline_branch(fixer: Fixer, node: Node) -> bool:
+    """Replace an If whose condition is constant by the branch that it takes."""
+    if node.op != "If" or (branch := sure_body(node)) is None:
+        return False
+    fixer.thaw([node], kept=[value for value in node.reads() if value is not node.inputs[0]])
+    editing.inline(fixer.model, node, branch)
+    return True

@@ -1,0 +1,71 @@
+"""Views of a tensor that several families of rewrites share."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from onnxlint.fixing.builder import Builder
+from onnxlint.graph.ir import Node, Value
+
+
+def frames(dims: Sequence[int], first_axis_used: int) -> int:
+    """The batch to keep in front, so that a toolchain can still spread frames over cores."""
+    return dims[0] if len(dims) >= 4 and first_axis_used > 0 else 1
+
+
+def around(dims: Sequence[int], start: int, stop: int | None = None) -> tuple[int, int, int, int]:
+    """A shape as batch, what comes before some axes, those axes, and what comes after."""
+    stop = start + 1 if stop is None else stop
+    batch = frames(dims, start)
+    before, inside, after = (math.prod(p) for p in (dims[:start], dims[start:stop], dims[stop:]))
+    return batch, before // max(batch, 1), inside, after
+
+
+def on_axis(
+    b: Builder,
+    x: Value,
+    span: tuple[int, int],
+    place: int,
+    apply: Callable[[Value], Value],
+) -> Value:
+    """Apply something to a span of axes, as axis -1, -2 or -3 of a 4-D view.
+
+    The result is in the order of `around`, and needs only a Reshape to its final shape.
+    """
+    batch, before, inside, after = around(x.dims, *span)
+    if place == -2:
+        return apply(b.reshape(x, (batch, before, inside, after)))
+    if place == -1 and after == 1:
+        rows = x.dims[span[0] - 1] if before > 1 and span[0] > 1 else before
+        return apply(b.reshape(x, (batch, before // rows, rows, inside)))
+    if place == -3 and before == 1:
+        width = x.dims[-1] if after > 1 else 1
+        return apply(b.reshape(x, (batch, inside, after // width, width)))
+    perm = (0, 1, 3, 2) if place == -1 else (0, 2, 1, 3)
+    return b.transpose(apply(b.transpose(b.reshape(x, (batch, before, inside, after)), perm)), perm)
+
+
+def adjacent_spans(dims: Sequence[int], axes: Sequence[int]) -> list[tuple[int, int]]:
+    """The runs of `axes` that no larger axis interrupts. Axes of size 1 are left out."""
+    spans: list[tuple[int, int]] = []
+    for axis in axes:
+        if dims[axis] == 1:
+            continue
+        if spans and math.prod(dims[spans[-1][1] : axis]) == 1:
+            spans[-1] = spans[-1][0], axis + 1
+        else:
+            spans.append((axis, axis + 1))
+    return spans
+
+
+def subsample(b: Builder, x: Value, strides: Sequence[int]) -> Value:
+    """Keep every n-th row and column."""
+    if all(stride == 1 for stride in strides):
+        return x
+    return b.MaxPool(x, kernel_shape=(1,) * len(strides), strides=tuple(strides))
+
+
+def with_attributes(node: Node, b: Builder, *inputs: Value, **changes: Any) -> list[Value]:
+    """The same operator again, with other leading inputs or parameters. None removes one."""
+    operands = (*inputs, *node.inputs[len(inputs) :])
+    return b.multi(node.op_type, node.outputs, *operands, **node.attrs | changes)

@@ -1,0 +1,133 @@
+"""MaxPool with any window."""
+
+from collections.abc import Sequence
+
+from onnxlint.fixing.builder import Builder, Declined, Inapplicable
+from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.operands import Window
+from onnxlint.registry import rewrite
+
+from .layout import around, subsample
+
+
+def reach(window: Window) -> list[tuple[int, int]]:
+    """How far the windows stick out before and after each axis, `ceil_mode` included.
+
+    It is negative where the last window stops short of the input's end.
+    """
+    x, y = window.node.inputs[0], window.node.output
+    return [
+        (before, (y.dim(axis) - 1) * stride + extent - before - x.dim(axis))
+        for axis, (before, stride, extent) in enumerate(
+            zip(window.pads, window.strides, window.extents, strict=False), 2
+        )
+    ]
+
+
+def prime_factors(number: int) -> list[int]:
+    factors, divisor = [], 2
+    while divisor * divisor <= number:
+        if number % divisor:
+            divisor += 1
+        else:
+            factors.append(divisor)
+            number //= divisor
+    return [*factors, number] if number > 1 else factors
+
+
+@rewrite("cascade-max-pool", "MaxPool")
+def cascade_max_pool(node: Node, b: Builder) -> Value:
+    """Replace a large odd window with a chain of 3x3 windows.
+
+    Each stage reaches one cell further on every side, so r stages cover 2r + 1 cells. Only the
+    last stage strides: the others must keep every cell.
+    """
+    window = Window.of(node)
+    radius = window.kernel[0] // 2
+    if window.kernel != (2 * radius + 1,) * 2 or window.dilations != (1, 1) or radius == 0:
+        raise Inapplicable("the kernel is not a dense, odd square")
+    pads = [max(side[end], 0) for end in (0, 1) for side in reach(window)]
+    if max(pads) > radius:
+        raise Inapplicable("the padding is wider than half the window")
+    x, strides = node.inputs[0], window.strides
+    step = b.choose(
+        [s for s in range(min(strides), 0, -1) if all(t % s == 0 for t in strides)][-4:]
+    )
+    for stage in range(radius):
+        stride = step if stage == radius - 1 else 1
+        own = tuple(int(stage < pad) for pad in pads)
+        x = b.MaxPool(x, kernel_shape=(3, 3), strides=(stride, stride), pads=own)
+    return subsample(b, x, [stride // step for stride in strides])
+
+
+@rewrite("factor-max-pool", "MaxPool")
+def factor_max_pool(node: Node, b: Builder) -> Value:
+    """Split windows that do not overlap, or a bare stride, into a chain of prime-sized ones."""
+    window, x = Window.of(node), node.inputs[0]
+    tiles = window.kernel == window.strides and set(window.dilations) == {1}
+    if len(window.kernel) != 2 or not (tiles or set(window.kernel) == {1}):
+        raise Inapplicable("the windows overlap or leave gaps")
+    if any(before or after > 0 for before, after in reach(window)):
+        raise Inapplicable("the windows reach into padding")
+    rows, columns = map(prime_factors, window.strides)
+    steps: list[tuple[int, int]] = []
+    shared = b.choose([(), *[(2,), (2, 3)][: len({*rows} & {*columns})]])
+    for factor in [factor for factor in rows if factor in shared]:
+        if factor in columns:
+            rows.remove(factor)
+            columns.remove(factor)
+            steps.append((factor, factor))
+    steps += [(factor, 1) for factor in rows] + [(1, factor) for factor in columns]
+    for step in steps:
+        x = b.MaxPool(x, kernel_shape=step if tiles else (1, 1), strides=step)
+    return x
+
+
+@rewrite("max-pool-to-slices", "MaxPool", last_resort=True)
+def max_pool_to_slices(node: Node, b: Builder) -> Value:
+    """Take the maximum of shifted slices, one axis at a time, doubling the reach at each step.
+
+    Padding repeats the edge, which never changes a maximum and keeps the range of the values.
+    """
+    window, x = Window.of(node), node.inputs[0]
+    for axis, (before, after) in enumerate(reach(window), 2):
+        taps, dilation = window.kernel[axis - 2], window.dilations[axis - 2]
+        x = _repeat_edges(b, x, axis, before, max(after, 0), dilation)
+        covered = 1
+        while covered < taps:
+            shift = min(covered, taps - covered) * dilation
+            length = x.dim(axis) - shift
+            x = b.Max(b.slice(x, axis, 0, length), b.slice(x, axis, shift, shift + length))
+            covered += shift // dilation
+        x = every_nth(b, x, axis, window.strides[axis - 2], node.output.dim(axis))
+    return x
+
+
+def _repeat_edges(b: Builder, x: Value, axis: int, before: int, after: int, dilation: int) -> Value:
+    """Pad with the nearest cells that the same window reads anyway."""
+    size = x.dim(axis)
+    if (before or after) and size < dilation:
+        raise Declined("a window could miss the input altogether")
+
+    def copies(start: int, cells: int) -> list[Value]:
+        return [b.slice(x, axis, start, start + dilation)] * (cells // dilation) if cells else []
+
+    head, tail = copies(0, before), copies(size - dilation, after)
+    if before % dilation:
+        head.insert(0, b.slice(x, axis, dilation - before % dilation, dilation))
+    if after % dilation:
+        tail.append(b.slice(x, axis, size - dilation, size - dilation + after % dilation))
+    return b.concat([*head, x, *tail], axis)
+
+
+def every_nth(b: Builder, x: Value, axis: int, step: int, count: int) -> Value:
+    """Entries 0, step, 2 * step and so on, by slices that have no step."""
+    if step == 1 or count == 1:
+        return b.slice(x, axis, 0, count)
+    dims: Sequence[int] = (*x.dims[:axis], count, *x.dims[axis + 1 :])
+    x = b.slice(x, axis, 0, step * count)
+    if missing := step * count - x.dim(axis):
+        x = b.concat([x, b.slice(x, axis, 0, missing)], axis)  # Filler, which is sliced away.
+    batch, before, _, after = around(x.dims, axis)
+    rows = b.reshape(x, (batch, before * count, step, after))
+    return b.reshape(b.slice(rows, 2, 0, 1), dims)

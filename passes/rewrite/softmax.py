@@ -1,0 +1,30 @@
+"""Softmax and LogSoftmax."""
+
+from onnxlint.fixing.builder import Builder
+from onnxlint.graph.ir import Node, Value
+from onnxlint.registry import Fidelity, rewrite
+
+from .layout import on_axis
+
+
+def span_of(node: Node) -> tuple[int, int]:
+    """The axes that are normalized together: before opset 13, all from `axis` on."""
+    return node.axis(), node.axis() + 1 if node.opset >= 13 else node.inputs[0].rank
+
+
+@rewrite("move-softmax-axis", "Softmax", "LogSoftmax", "Hardmax", fidelity=Fidelity.ROUNDING)
+def move_softmax_axis(node: Node, b: Builder) -> Value:
+    """Reshape, and if need be transpose, so that the normalized axis is last or next to last.
+
+    Before opset 13 the operator spans every axis from `axis` on; those become one.
+    """
+    x, span = node.inputs[0], span_of(node)
+    form = b.choose(("swap", -1, -2) if b.opset >= 13 else ("swap", -1))
+    if isinstance(form, int):
+        y = on_axis(b, x, span, form, lambda view: b.op(node.op_type, view, axis=4 + form))
+        return b.reshape(y, x.dims)
+    y = b.reshape(x, (*x.dims[: span[0]], -1)) if span[1] - span[0] > 1 else x
+    swap = list(range(y.rank))
+    swap[span[0]], swap[-1] = swap[-1], swap[span[0]]
+    y = b.transpose(b.op(node.op_type, b.transpose(y, swap), axis=y.rank - 1), swap)
+    return b.reshape(y, x.dims)

@@ -1,0 +1,95 @@
+"""ReduceSum and ReduceMean, as a convolution, a matrix product, or slices that are added.
+
+Axes that lie side by side are summed in one stage, so the weights grow with the reduced length.
+"""
+
+import math
+from collections.abc import Callable
+
+from onnx import TensorProto
+
+from onnxlint.fixing.builder import Builder, Declined
+from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.operands import reduced_axes
+from onnxlint.graph.tensor import dtype_name, is_float
+from onnxlint.registry import Fidelity, rewrite
+
+from .layout import adjacent_spans, on_axis
+
+_OPS = ("ReduceSum", "ReduceMean")
+# Sums axis `place` of a 4-D tensor and multiplies by a factor.
+Stage = Callable[[Value, int, float], Value]
+
+
+def _in_stages(node: Node, b: Builder, place: int, stage: Stage) -> Value:
+    x = node.inputs[0]
+    dims = list(x.dims)
+    if 0 in dims:
+        raise Declined("the tensor is empty")
+    for start, stop in adjacent_spans(dims, reduced_axes(node)):
+        factor = 1 / math.prod(dims[start:stop]) if node.op == "ReduceMean" else 1
+        x = on_axis(b, x, (start, stop), place, lambda v: stage(v, place, factor))  # noqa: B023
+        dims[start:stop] = [1] * (stop - start)
+        x = b.reshape(x, dims)
+    return b.reshape(x, node.output.dims)
+
+
+def _require_float(node: Node) -> None:
+    if not is_float(dtype := node.inputs[0].dtype):
+        raise Declined(f"an {dtype_name(dtype)} sum would not stay exact in floating point")
+
+
+@rewrite("reduce-to-conv", *_OPS, fidelity=Fidelity.ROUNDING)
+def reduce_to_conv(node: Node, b: Builder) -> Value:
+    """Move the reduced axes into the channels, and sum them by a 1x1 Conv with unit weights."""
+    _require_float(node)
+    if node.inputs[0].dtype == TensorProto.DOUBLE:
+        raise Declined("runtimes have no Conv for float64")
+
+    def stage(x: Value, place: int, factor: float) -> Value:
+        weight = b.full((1, x.dim(place), 1, 1), factor, x.dtype)
+        return b.Conv(x, weight, kernel_shape=(1, 1), strides=(1, 1), pads=(0, 0, 0, 0), group=1)
+
+    return _in_stages(node, b, -3, stage)
+
+
+@rewrite("reduce-to-matmul", *_OPS, fidelity=Fidelity.ROUNDING)
+def reduce_to_matmul(node: Node, b: Builder) -> Value:
+    """Move the reduced axes last, and multiply by a column of ones."""
+    _require_float(node)
+
+    def stage(x: Value, place: int, factor: float) -> Value:
+        return b.MatMul(x, b.full((x.dim(place), 1), factor, x.dtype))
+
+    return _in_stages(node, b, -1, stage)
+
+
+@rewrite("reduce-to-slice-add", *_OPS, fidelity=Fidelity.ROUNDING)
+def reduce_to_slice_add(node: Node, b: Builder) -> Value:
+    """Add the two halves of the reduced axis until one entry is left.
+
+    It needs no weights and keeps the element type, so it also serves integers.
+    """
+    if node.op == "ReduceMean":
+        _require_float(node)
+
+    def stage(x: Value, place: int, factor: float) -> Value:
+        if factor != 1 and x.dtype == TensorProto.FLOAT16:
+            x, factor = b.Mul(x, factor), 1  # The sum could overflow where the mean does not.
+        x = fold_in_halves(b, x, place, b.Add)
+        return x if factor == 1 else b.Mul(x, factor)
+
+    return _in_stages(node, b, -2, stage)
+
+
+def fold_in_halves(b: Builder, x: Value, axis: int, combine: Callable[..., Value]) -> Value:
+    """Reduce an axis to size 1 with a binary operator, in logarithmically many nodes."""
+    odd_ones = []
+    while (length := x.dim(axis)) > 1:
+        half = length // 2
+        if length % 2:
+            odd_ones.append(b.slice(x, axis, length - 1, length))
+        x = combine(b.slice(x, axis, 0, half), b.slice(x, axis, half, 2 * half))
+    for odd in odd_ones:
+        x = combine(x, odd)
+    return x

@@ -1,0 +1,1 @@
+"""Capability tables, a folder for each target. This package holds no code."""
