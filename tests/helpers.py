@@ -1,0 +1,185 @@
+"""What the tests share. `fix_and_verify` checks everything that any fix owes."""
+
+import contextlib
+import io
+import json
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import numpy_helper
+
+from onnxlint.cli.main import run
+from onnxlint.repair import fix_model
+from onnxlint.session import Session
+from onnxlint.settings import CheckSettings, FixSettings
+from onnxlint.tables.target import load_target
+
+SAMPLES = Path(__file__).parents[1] / "models"
+
+
+def build(signature, body, opset=17, ir=8, **constants):
+    """A model from onnx's text syntax, with its shapes stored.
+
+        build("float[2, 3] x", "y = Add(x, w)", w=(3,))
+
+    The output is `y` unless the signature ends in `=> a, b`. A constant given as a tuple is a
+    seeded float32 weight of that shape; a list or int is int64; a float is float32.
+    """
+    inputs, _, outputs = signature.partition("=>")
+    header = f'<ir_version: {ir}, opset_import: ["" : {opset}]>'
+    model = onnx.parser.parse_model(f"{header} g ({inputs}) => ({outputs or 'y'}) {{ {body} }}")
+    rng = np.random.default_rng(1)
+    for name, given in constants.items():
+        if isinstance(given, tuple):
+            given = np.asarray(rng.standard_normal(given), np.float32)
+        elif not isinstance(given, np.ndarray | np.generic):
+            given = np.array(given)
+            given = given.astype(np.float32 if given.size and given.dtype.kind == "f" else np.int64)
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(given), name))
+    return onnx.shape_inference.infer_shapes(model, data_prop=True)
+
+
+def save(model, path, **external):
+    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    onnx.save(copy, path, **external)
+    return Path(path)
+
+
+def open_session(model, target="tidl", options=None, **settings):
+    origin = model.SerializeToString() if isinstance(model, onnx.ModelProto) else Path(model)
+    return Session(origin, load_target(str(target), options), CheckSettings(**settings))
+
+
+def check(model, target="tidl", options=None, **settings):
+    return open_session(model, target, options, **settings).check()
+
+
+def findings(model, target="tidl", options=None, **settings):
+    """The errors and warnings, each as its node and the row (or else the rule) that it breaks."""
+    found = check(model, target, options, **settings).findings
+    return [
+        (f.node, f.check if f.node and f.check else f.rule) for f in found if f.severity != "advice"
+    ]
+
+
+def random_inputs(model, seed=0, shapes=None, integers=(-9, 10)):
+    rng, feeds = np.random.default_rng(seed), {}
+    stored = {tensor.name for tensor in model.graph.initializer}
+    for info in model.graph.input:
+        if info.name not in stored:
+            tensor = info.type.tensor_type
+            shape = (shapes or {}).get(info.name, [d.dim_value for d in tensor.shape.dim])
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+            low, high = (0, 2) if dtype.kind == "b" else integers
+            values = (
+                rng.standard_normal(shape) if dtype.kind == "f" else rng.integers(low, high, shape)
+            )
+            feeds[info.name] = np.asarray(values).astype(dtype)
+    return feeds
+
+
+def run_model(model, feeds):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    return onnxruntime.InferenceSession(source, options).run(None, feeds)
+
+
+def assert_same_results(original, fixed, feeds, share=2e-5):
+    """Floats agree within `share` of the output's peak, and everything else exactly."""
+    for expected, actual in zip(run_model(original, feeds), run_model(fixed, feeds), strict=True):
+        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+        if expected.dtype.kind == "f":
+            peak = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+            np.testing.assert_allclose(actual, expected, rtol=0, atol=share * max(peak, 0.1))
+        else:
+            np.testing.assert_array_equal(actual, expected)
+
+
+@dataclass
+class Fixed:
+    model: onnx.ModelProto
+    result: object
+
+    @property
+    def ops(self):
+        return [node.op_type for node in self.model.graph.node]
+
+    @property
+    def rewrites(self):
+        return {change.rewrite for change in self.result.fix.applied}
+
+    @property
+    def left(self):
+        return [f for f in self.result.findings if f.severity != "advice"]
+
+
+def fix(model, target="tidl", options=None, verify=True, **settings):
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder, "fixed.onnx")
+        session = open_session(model, target, options, **settings)
+        result = fix_model(session, FixSettings(output=output, verify=verify))
+        return Fixed(onnx.load(output), result)
+
+
+def fix_and_verify(
+    model, target="tidl", options=None, *, clean=True, feeds=None, share=2e-5, **settings
+):
+    """Fix a model. With `clean`, no error or warning may be left."""
+    before = check(model, target, options, **settings)
+    fixed = fix(model, target, options, **settings)
+    assert fixed.result.fix.skipped == []
+    onnx.checker.check_model(fixed.model, full_check=True)
+    assert [o.name for o in fixed.model.graph.output] == [o.name for o in model.graph.output]
+    assert_same_results(
+        model,
+        fixed.model,
+        feeds or random_inputs(model, shapes=settings.get("input_shapes")),
+        share,
+    )
+    if clean:
+        assert [(f.node, f.message, f.obstacle) for f in fixed.left] == []
+        assert all(f.fixable for f in before.findings if f.severity != "advice")
+    left = {(f.rule, f.node, f.check) for f in fixed.result.findings}
+    assert not [f for f in before.findings if f.fixable and (f.rule, f.node, f.check) in left]
+    again = fix(fixed.model, target, options, verify=False, **settings)
+    assert again.result.fix.applied == []
+    assert again.model.SerializeToString() == fixed.model.SerializeToString()
+    return fixed
+
+
+def assert_declined(model, reason, target="tidl", options=None, **settings):
+    """No node is rewritten, and a finding gives `reason` as the obstacle."""
+    found = [
+        f for f in check(model, target, options, **settings).findings if f.severity != "advice"
+    ]
+    assert any(reason in (f.obstacle or "") for f in found), [
+        (f.message, f.obstacle) for f in found
+    ]
+    fixed = fix(model, target, options, **settings)
+    assert fixed.ops == [node.op_type for node in model.graph.node]
+    assert fixed.result.fix.skipped == []
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def cli(*arguments):
+    """Run the command line in this process."""
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        status = run([str(argument) for argument in arguments])
+    return Outcome(status, out.getvalue(), err.getvalue())
