@@ -1,0 +1,35 @@
+"""The model is already quantized, and the toolchain expects to do that itself.
+
+There is one finding for the whole model. `fix` leaves it: taking the quantization out would change
+the results, and the float weights that it was made from are not in the file.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from onnxlint.checking.problem import Problem
+from onnxlint.checking.survey import Survey
+from onnxlint.graph.ir import Node
+from onnxlint.registry import Rule
+from onnxlint.tables.schema import Fact
+from onnxlint.words import listing
+
+RULE = Rule("quantized-model", __doc__, Fact)
+
+# onnxruntime's quantizer writes operators of its own domain too.
+_DOMAINS = ("", "com.microsoft")
+_PREFIXES = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantize", "QLinear", "MatMulInteger")
+_OTHERS = ("ConvInteger", "QGemm", "QAttention", "QEmbedLayerNormalization", "MatMulNBits")
+
+
+def is_quantized(node: Node) -> bool:
+    name = node.op_type
+    return node.domain in _DOMAINS and (name.startswith(_PREFIXES) or name in _OTHERS)
+
+
+@RULE.on_model
+def _check(fact: Fact, survey: Survey) -> Iterator[Problem]:
+    if found := Counter(node.op_type for node in survey.nodes if is_quantized(node)):
+        nodes = listing((f"{number:,} {op}" for op, number in found.most_common()), 3)
+        help = "convert the float model that this one was made from"
+        yield survey.problem(RULE.name, fact, f"the model is quantized: it has {nodes}", help)
