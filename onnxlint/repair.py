@@ -13,6 +13,7 @@ from onnxlint.files.weights import SMALL, is_external, stored_size, tensors_of
 from onnxlint.files.writer import Layout, stage_model
 from onnxlint.fixing.fixer import Journal
 from onnxlint.graph.exporter import export_model
+from onnxlint.graph.provenance import user_frame
 from onnxlint.graph.tensor import is_known_dtype
 from onnxlint.progress import SILENT, Progress
 from onnxlint.results import Applied, Finding, Fix, Result, Verification
@@ -58,6 +59,8 @@ def _fix(session: Session, settings: FixSettings, progress: Progress) -> Result:
 
     session.model.stores_shapes |= bool(journal.applied)
     layout = Layout(settings.external_data, settings.max_data_file_size)
+    if session.model.splits_weights and layout.external_data == "auto":
+        layout = replace(layout, external_data="always")
     with _somewhere(destination, settings.dry_run) as path, Staging(path) as staging:
         proto = export_model(session.model)
         staged = stage_model(proto, session.model.weights, staging, layout, progress)
@@ -147,5 +150,14 @@ def _leftovers(written: Session, original: Session, journal: Journal) -> list[Fi
         (problem.rule, problem.node and problem.node.label): journal.obstacle(problem)
         for problem in (original.problems() if journal.obstacles else ())
     }
-    findings = map(written.finding, written.problems())
-    return [replace(f, obstacle=obstacles.get((f.rule, f.node))) for f in findings]
+    findings = [written.finding(problem) for problem in written.problems()]
+    # The written file may have lost its stack traces.
+    nodes = {node.label: node for node in original.survey.nodes} if findings else {}
+    for index, finding in enumerate(findings):
+        node = nodes.get(finding.node or "")
+        if finding.location is None and node and (frame := user_frame(node)):
+            finding = replace(
+                finding, location=f"{frame.file}:{frame.line}", code=frame.code or None
+            )
+        findings[index] = replace(finding, obstacle=obstacles.get((finding.rule, finding.node)))
+    return findings

@@ -21,6 +21,10 @@ from onnxlint.files.payload import Array, ByteRange, Payload, Source, load_array
 
 # Payloads up to this many bytes are always loaded: shape inference needs them.
 SMALL = 4096
+_SIZED_TYPES = frozenset(TensorProto.DataType.values()) - {
+    TensorProto.UNDEFINED,
+    TensorProto.STRING,
+}
 
 
 class MissingData(OnnxlintError):
@@ -112,6 +116,17 @@ class Weights:
     def array(self, tensor: TensorProto) -> Array:
         payload = self.payload(tensor)
         return numpy_helper.to_array(tensor) if payload is None else load_array(tensor, payload)
+
+    def size(self, tensor: TensorProto, with_external: bool = True) -> int:
+        """About how many bytes a tensor takes. Data that is missing counts as it should be."""
+        if is_external(tensor):
+            is_sound = tensor.data_type in _SIZED_TYPES and min(tensor.dims, default=0) >= 0
+            return stored_size(tensor.data_type, tensor.dims) if with_external and is_sound else 0
+        payload = self.payload(tensor)
+        return tensor.ByteSize() if payload is None else len(payload)
+
+    def external_size(self, model: ModelProto) -> int:
+        return sum(self.size(tensor) for _, tensor in tensors_of(model) if is_external(tensor))
 
     def _external_range(self, tensor: TensorProto) -> ByteRange:
         entries = external_entries(tensor)

@@ -55,7 +55,7 @@ def stage_model(
     if layout.external_data != "never" and _may_keep_data_files(weights, staging, layout):
         tensors = [tensor for tensor in tensors if not _has_plain_data_file(tensor, weights)]
     _detach(tensors, weights)
-    size = sum(map(len, _chunks(proto, weights)))
+    size = serialized_size(proto, weights)
     too_large = size > reader.PROTOBUF_LIMIT
     progress.start("Writing", size)
     data_files = []
@@ -68,6 +68,17 @@ def stage_model(
     with staging.create(weights.model_path) as (path, file):
         _write_chunks(proto, weights, file, progress)
     return Staged(path, data_files)
+
+
+def serialized_size(proto: ModelProto, weights: Weights) -> int:
+    """The size of the model's own file, with the payloads that were left behind."""
+    return sum(map(len, _chunks(proto, weights)))
+
+
+def movable_size(proto: ModelProto, weights: Weights) -> int:
+    """How many of those bytes external data would take."""
+    inline = (tensor for _, tensor in tensors_of(proto) if not is_external(tensor))
+    return sum(weights.size(t) for t in inline if _large_raw_payload(t, weights) is not None)
 
 
 def _may_keep_data_files(weights: Weights, staging: Staging, layout: Layout) -> bool:

@@ -14,6 +14,7 @@ from onnx import (
     numpy_helper,
 )
 
+from onnxlint.files.debug_text import strip_debug_text
 from onnxlint.files.payload import Computed, raw_bytes
 from onnxlint.files.weights import SMALL, Weights, stored_size
 from onnxlint.graph.importer import call_key, function_key
@@ -30,6 +31,8 @@ def export_model(model: Model) -> ModelProto:
     proto = _copy_without(model.proto, ModelProto(), ("graph",))
     Exporter(model).fill_graph(model.graph, proto.graph)
     _drop_inlined_functions(model, proto)
+    if model.strips_debug_text:
+        strip_debug_text(proto)
     if model.ir_version != proto.ir_version:
         proto.ir_version = model.ir_version
     missing = dict(model.opsets)

@@ -1,10 +1,12 @@
 """A model in memory: its graph, and everything around the graph."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from onnx import ModelProto
+from onnx import ModelProto, TensorProto
 
-from onnxlint.files.weights import Weights
+from onnxlint.files.debug_text import DebugText, find_debug_text
+from onnxlint.files.weights import Weights, is_external, tensors_of
 from onnxlint.graph.ir import Graph, Node, Value
 
 _LONGEST_STEM = 200
@@ -35,6 +37,12 @@ class Model:
     """Initializers that were also inputs, and whose contents a rewrite has built in."""
     stores_shapes: bool = False
     """Whether writing records every inferred shape."""
+    strips_debug_text: bool = False
+    """Whether writing leaves out doc strings. They stay in memory, for findings' locations."""
+    splits_weights: bool = False
+    """Whether writing moves the weights to external data."""
+    planned_size: tuple[int, int] | None = None
+    """The bytes that writing would put in the model's file and in data files, once measured."""
     names: set[str] = field(default_factory=set)
     _suffixes: dict[str, int] = field(default_factory=dict)
 
@@ -46,6 +54,19 @@ class Model:
     def inputs(self) -> list[Value]:
         """The inputs that a caller must feed."""
         return [value for value in self.graph.inputs if value.initializer is None]
+
+    @cached_property
+    def debug_text(self) -> DebugText:
+        return find_debug_text(self.proto)
+
+    @cached_property
+    def external_tensors(self) -> list[tuple[str, TensorProto]]:
+        """The file's tensors that lie in data files, with their names."""
+        return [(name, tensor) for name, tensor in tensors_of(self.proto) if is_external(tensor)]
+
+    @property
+    def external_size(self) -> int:
+        return sum(self.weights.size(tensor) for _, tensor in self.external_tensors)
 
     def fresh_name(self, wish: str) -> str:
         """A name that no node or value has, at any depth."""

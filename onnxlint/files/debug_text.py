@@ -1,0 +1,109 @@
+"""What exporters leave in a model for debugging: doc strings and stack traces."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
+
+_DEBUG_KEY = re.compile(r"pkg\.(torch|onnxscript)\.|namespace$")
+# Node names such as /model/conv/Conv look like paths too, so a path must start in a well-known
+# folder or end in a source file.
+_ABSOLUTE_PATH = re.compile(
+    r"""(?<![\w:/\\.~>-])(?:
+        /(?:home|Users|root|tmp|mnt|media|opt|usr|var|srv|workspace|content)/[^\s"'(),:<>]{1,300}
+      | /[^\s"'(),:<>]{1,300}\.(?:py|ipynb|cpp|cc|h)\b
+      | (?:[A-Za-z]:[\\/]|\\\\)\w[^\s"'(),:<>]{1,300}
+    )""",
+    re.VERBOSE,
+)
+
+
+@dataclass(frozen=True)
+class DebugText:
+    size: int
+    places: int
+    paths: list[str]
+    """The absolute paths in it, each once."""
+
+
+def find_debug_text(model: ModelProto) -> DebugText:
+    size = places = 0
+    lines: dict[bytes, None] = {}
+    main = model.graph
+    for part in _parts(model):
+        texts = [entry.value for entry in getattr(part, "metadata_props", ()) if _is_debug(entry)]
+        if _has_debug_doc(part, main):
+            texts.append(part.doc_string)
+        places += bool(texts)
+        for text in map(_encoded, texts):
+            size += len(text)
+            lines.update(dict.fromkeys(text.splitlines()))  # Stack traces repeat their frames.
+    paths = dict.fromkeys(path for line in lines for path in _absolute_paths(line))
+    return DebugText(size, places, list(paths))
+
+
+def strip_debug_text(model: ModelProto) -> None:
+    main = model.graph
+    for part in _parts(model):
+        if _has_debug_doc(part, main):
+            part.ClearField("doc_string")
+        entries: Any = getattr(part, "metadata_props", ())
+        for index in reversed(range(len(entries))):
+            if _is_debug(entries[index]):
+                del entries[index]
+
+
+def _is_debug(entry: Any) -> bool:
+    return isinstance(entry.key, str) and _DEBUG_KEY.match(entry.key) is not None
+
+
+def _has_debug_doc(part: Any, main: GraphProto) -> bool:
+    if not part.doc_string:
+        return False
+    # Runtimes show the main graph's doc string as a description of the model.
+    return part is not main or bool(_absolute_paths(_encoded(part.doc_string)))
+
+
+def _encoded(text: str | bytes) -> bytes:
+    return text.encode() if isinstance(text, str) else text
+
+
+def _absolute_paths(text: bytes) -> list[str]:
+    has_slash = b"/" in text or b"\\" in text
+    return _ABSOLUTE_PATH.findall(text.decode(errors="replace")) if has_slash else []
+
+
+def _parts(model: ModelProto) -> Iterator[Any]:
+    """Every message below the model that can hold a doc string."""
+    yield from _graph_parts(model.graph)
+    for function in model.functions:
+        yield function
+        yield from function.value_info
+        yield from _attribute_parts(function.attribute_proto)
+        yield from _node_parts(function.node)
+
+
+def _graph_parts(graph: GraphProto) -> Iterator[Any]:
+    yield graph
+    for members in (graph.input, graph.output, graph.value_info, graph.initializer):
+        yield from members
+    yield from (sparse.values for sparse in graph.sparse_initializer)
+    yield from _node_parts(graph.node)
+
+
+def _node_parts(nodes: Iterable[NodeProto]) -> Iterator[Any]:
+    for node in nodes:
+        yield node
+        yield from _attribute_parts(node.attribute)
+
+
+def _attribute_parts(attributes: Iterable[AttributeProto]) -> Iterator[Any]:
+    for attribute in attributes:
+        yield attribute
+        if attribute.type in (AttributeProto.TENSOR, AttributeProto.TENSORS):
+            yield from (attribute.t, *attribute.tensors)
+        elif attribute.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS):
+            for graph in (attribute.g, *attribute.graphs):
+                yield from _graph_parts(graph)

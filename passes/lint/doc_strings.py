@@ -1,0 +1,36 @@
+"""The file carries doc strings, or the stack traces that an exporter recorded.
+
+They add to its size, and absolute paths in them give away user and project names: that makes the
+finding a warning. The model's own description and `metadata_props`, and metadata that onnxlint
+does not know, never count.
+"""
+
+from collections.abc import Iterator
+
+from onnxlint.checking.problem import Problem
+from onnxlint.checking.survey import Survey
+from onnxlint.registry import Rule
+from onnxlint.tables.schema import Fact
+from onnxlint.words import byte_size, count
+
+RULE = Rule("doc-strings", __doc__, Fact)
+
+
+@RULE.on_model
+def _check(fact: Fact, survey: Survey) -> Iterator[Problem]:
+    model = survey.model
+    if model.strips_debug_text or not (found := model.debug_text).places:
+        return
+    message = (
+        f"doc strings and debug metadata take {byte_size(found.size)} "
+        f"in {count(found.places, 'place')}"
+    )
+    if found.paths:
+        # The user's own files give away more than those of installed packages.
+        example = min(found.paths, key=lambda path: "-packages" in path)
+        such_as = ", such as" if len(found.paths) > 1 else ":"
+        message += f", and reveal {count(len(found.paths), 'absolute path')}{such_as} {example}"
+    problem = survey.problem(RULE.name, fact, message, "strip them before you ship the model")
+    if found.paths and problem.severity == "advice":
+        problem.severity = "warning"
+    yield problem

@@ -1,0 +1,54 @@
+"""The model is over protobuf's limit of 2 GiB, as stored or as the toolchain would load it.
+
+Such a file is not corrupt, though parsers say so: `Error parsing message with type
+'onnx.ModelProto'`. Moving the weights to external data mends it, unless the toolchain loads them
+back into one protobuf. A table says so with `loads_weights = true`.
+"""
+
+from collections.abc import Iterator
+
+from onnxlint.checking.problem import Problem
+from onnxlint.checking.survey import Survey
+from onnxlint.files import reader
+from onnxlint.files.weights import tensors_of
+from onnxlint.graph.model import Model
+from onnxlint.registry import Rule
+from onnxlint.tables.schema import Fact
+from onnxlint.words import byte_size
+
+
+class SizeLimit(Fact, kw_only=True):
+    loads_weights: bool = False
+
+
+RULE = Rule("model-too-large", __doc__, SizeLimit)
+
+
+@RULE.on_model
+def _check(limit: SizeLimit, survey: Survey) -> Iterator[Problem]:
+    model = survey.model
+    stored, external = model.planned_size or (model.file_size, model.external_size)
+    size = stored + external if limit.loads_weights else stored
+    if size <= reader.PROTOBUF_LIMIT:
+        return
+    subject = "the file is" if size == stored else "with its weights loaded, the model is"
+    message = (
+        f"{subject} {byte_size(size)} ({size:,} bytes), over protobuf's limit of 2 GiB: "
+        f"{_contents(model, size, limit.loads_weights)}"
+    )
+    help = "move the weights to external data"
+    if limit.loads_weights:
+        help = "make the model smaller: this toolchain loads external data into one protobuf too"
+    yield survey.problem(RULE.name, limit, message, help)
+
+
+def _contents(model: Model, size: int, with_external: bool) -> str:
+    constants = {node.output.name for node in model.graph.walk() if node.op == "Constant"}
+    constants |= {name for f in model.proto.functions for node in f.node for name in node.output}
+    shares = {"weights": 0, "Constant nodes": 0, "debug text": model.debug_text.size}
+    for name, tensor in tensors_of(model.proto):
+        held = model.weights.size(tensor, with_external)
+        shares["Constant nodes" if name in constants else "weights"] += held
+    shares["graph structure"] = size - sum(shares.values())
+    largest_first = sorted(shares.items(), key=lambda share: -share[1])
+    return ", ".join(f"{byte_size(n)} of {what}" for what, n in largest_first if n > size / 1000)
