@@ -1,7 +1,8 @@
 """Two nodes of one graph have the same name.
 
 onnx's checker lets this pass, but onnxruntime refuses to load the model, and compile options
-that name a node become ambiguous.
+that name a node become ambiguous. A toolchain that makes a node of each graph input needs those
+names kept free too.
 """
 
 from collections.abc import Iterator
@@ -11,14 +12,25 @@ from onnxlint.checking.survey import Survey
 from onnxlint.registry import Rule
 from onnxlint.tables.schema import Fact
 
-RULE = Rule("duplicate-name", __doc__, Fact)
+
+class UniqueNames(Fact, kw_only=True):
+    inputs: Fact | None = None
+    """Set where a node may not have the name of a graph input."""
+
+
+RULE = Rule("duplicate-name", __doc__, UniqueNames)
 
 
 @RULE.on_model
-def _check(fact: Fact, survey: Survey) -> Iterator[Problem]:
+def _check(fact: UniqueNames, survey: Survey) -> Iterator[Problem]:
     seen = set()
+    graph, help = survey.model.graph, "give each node its own name"
+    inputs = {(graph, value.name) for value in graph.inputs}
     for node in survey.nodes:
         if node.name and (node.graph, node.name) in seen:
             message = "an earlier node has the same name"
-            yield survey.problem(RULE.name, fact, message, "give each node its own name", node)
+            yield survey.problem(RULE.name, fact, message, help, node)
+        elif fact.inputs and node.name and (node.graph, node.name) in inputs:
+            message = "a graph input has the same name"
+            yield survey.problem(RULE.name, fact.inputs, message, help, node, key="input")
         seen.add((node.graph, node.name))

@@ -13,9 +13,17 @@ from onnxlint.graph.ir import Node, Value
 from onnxlint.registry import Rule
 from onnxlint.tables.schema import Fact
 
+from .shape_flags import ShapeFlags
+
 
 class StaticShapes(Fact, kw_only=True):
     allow_empty: bool = True
+    inputs: Fact | None = None
+    """Stands in for the rule's own fact, for the findings on graph inputs."""
+    flags: ShapeFlags | None = None
+    """How the compiler is told the shapes. It then needs those of unused inputs too."""
+    affects_readers: bool = True
+    """False where the toolchain takes a node whose input has no static shape."""
 
 
 RULE = Rule("dynamic-shape", __doc__, StaticShapes)
@@ -23,21 +31,28 @@ RULE = Rule("dynamic-shape", __doc__, StaticShapes)
 
 def _is_open(value: Value, rule: StaticShapes) -> bool:
     if value.is_static:
-        return not rule.allow_empty and 0 in value.dims and not value.is_constant
+        return (
+            not rule.allow_empty
+            and 0 in value.dims
+            and value.data is None
+            and not value.is_constant
+        )
     return bool(value)
 
 
 @RULE.on_model
 def _check_inputs(rule: StaticShapes, survey: Survey) -> Iterator[Problem]:
     for value in survey.model.inputs:
-        if _is_open(value, rule) and value.is_used:
+        if _is_open(value, rule) and (value.is_used or rule.flags):
             sizes = (str(dim) if isinstance(dim, int) else "?" for dim in value.shape or "?")
             flag = f"--input-shape {shlex.quote(value.name)}={'x'.join(sizes)}"
             message = f"the input '{value.name}' has no static shape: {value.type_text}"
             help = f"pass {flag} with the sizes filled in, or export without dynamic axes"
             if value.container is not None or value.is_static:
                 help = "export with a tensor of a fixed, non-zero size in its place"
-            yield survey.problem(RULE.name, rule, message, help, key=value.name)
+            elif rule.flags:
+                help = "; or ".join([*rule.flags.advice(survey), f"run `onnxlint fix {flag}`"])
+            yield survey.problem(RULE.name, rule.inputs or rule, message, help, key=value.name)
 
 
 @RULE.on_node
@@ -45,7 +60,9 @@ def _check_node(node: Node, rule: StaticShapes, survey: Survey) -> Iterator[Prob
     if node.op == "Constant":
         return
     if any(_is_open(value, rule) for value in node.inputs):
-        yield survey.problem(RULE.name, rule, "an input has no static shape", "", node, muted=True)
+        if rule.affects_readers:
+            message = "an input has no static shape"
+            yield survey.problem(RULE.name, rule, message, "", node, muted=True)
     elif result := next((value for value in node.outputs if _is_open(value, rule)), None):
         # A body reports its own causes, and a size read from a dynamic tensor has an earlier one.
         inner = (v for body in node.subgraphs() for v in body.outputs)
@@ -58,7 +75,8 @@ def _check_node(node: Node, rule: StaticShapes, survey: Survey) -> Iterator[Prob
         else:
             message = f"the shape of its output depends on values: {result.type_text}"
             help = "compute with a fixed size and a mask, or move this step out of the model"
-        yield survey.problem(RULE.name, rule, message, help, node, muted=follows)
+        if rule.affects_readers or not follows:
+            yield survey.problem(RULE.name, rule, message, help, node, muted=follows)
 
 
 def _reads_open_size(node: Node, rule: StaticShapes) -> bool:

@@ -20,6 +20,9 @@ from onnxlint.graph.tensor import is_known_dtype
 from onnxlint.registry import Rule
 from onnxlint.tables.schema import Fact
 
+from . import branch_mismatch
+from .unsupported_op import is_listed
+
 RULE = Rule("invalid-model", __doc__, Fact)
 _HELP = {
     None: "export the model again, or mend the tool that edited it",
@@ -38,8 +41,9 @@ def _check(fact: Fact, survey: Survey) -> Iterator[Problem]:
     for graph in model.graph.graphs():
         breaches += _graph_breaches(graph, model)
     for node in survey.nodes:
-        breaches += (Breach(message, node) for message in node.breaches)
-        if node.schema is None and node.op not in survey.target.rows:
+        if node.breaches and not _has_its_own_rule(node, survey):
+            breaches += (Breach(message, node) for message in node.breaches)
+        if node.schema is None and not is_listed(node, survey.target):
             breaches += _operator_breaches(node)
     for breach in breaches:
         help = _HELP[breach.repair]
@@ -49,6 +53,11 @@ def _check(fact: Fact, survey: Survey) -> Iterator[Problem]:
         problem = survey.problem(RULE.name, fact, breach.message, help, breach.node, key=key)
         problem.blocks_fix = breach.repair is None
         yield problem
+
+
+def _has_its_own_rule(node: Node, survey: Survey) -> bool:
+    in_force = branch_mismatch.RULE.name in survey.target.rules
+    return in_force and bool(branch_mismatch.type_clashes(node))
 
 
 def _stands(breach: Breach) -> bool:

@@ -20,6 +20,7 @@ class OpsetLimits(Fact, kw_only=True):
     at_most: int | None = None
     aim: int | None = None
     """The opset that `fix` lowers to, where that is below `at_most`."""
+    note: str | None = None
 
     def destination(self, opset: int) -> int:
         if self.at_most is not None and opset > self.at_most:
@@ -46,4 +47,6 @@ def _check(limits: OpsetLimits, survey: Survey) -> Iterator[Problem]:
     if opset and (wanted := limits.destination(opset)) != opset:
         limit = f"at most {limits.at_most}" if wanted < opset else f"at least {wanted}"
         message = f"the opset is {opset}, and must be {limit}"
+        if limits.note:
+            message += f" ({limits.note})"
         yield survey.problem(RULE.name, limits, message, f"export with opset_version={wanted}")

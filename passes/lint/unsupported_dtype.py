@@ -1,23 +1,36 @@
 """A tensor has an element type that the target cannot take.
 
-A table may limit the types that enter and leave each subgraph on the accelerator.
+A table may limit the types that enter and leave each subgraph on the accelerator, the types of
+constants, or those of every tensor. Its rows may also name types that one operator cannot take.
 """
 
 from collections.abc import Iterator
 
 from onnxlint.checking.problem import Problem
 from onnxlint.checking.survey import Survey
+from onnxlint.graph.folding import folds_away, is_fixed
 from onnxlint.graph.tensor import dtype_name
 from onnxlint.registry import Rule
+from onnxlint.tables.conditions import Guard
 from onnxlint.tables.schema import Fact
 from onnxlint.words import listing
 
 from ..placement.boundary import boundary
+from .quantized_model import is_quantized
+
+
+class RefusedTypes(Fact, kw_only=True):
+    types: list[str]
+    note: str
 
 
 class Dtypes(Fact, kw_only=True):
     subgraph_inputs: list[str] | None = None
     subgraph_outputs: list[str] | None = None
+    constants: list[str] | None = None
+    """The types that constants may have after folding."""
+    refused: dict[str, RefusedTypes] = {}
+    """Types that no tensor may have."""
 
 
 RULE = Rule("unsupported-dtype", __doc__, Dtypes)
@@ -25,6 +38,39 @@ RULE = Rule("unsupported-dtype", __doc__, Dtypes)
 
 @RULE.on_model
 def _check(rule: Dtypes, survey: Survey) -> Iterator[Problem]:
+    yield from _check_crossings(rule, survey)
+    yield from _check_constants(rule, survey)
+    for limit in rule.refused.values():
+        if Guard(limit, survey.target.options).in_force:
+            yield from _check_refused(limit, survey)
+
+
+def _check_refused(limit: RefusedTypes, survey: Survey) -> Iterator[Problem]:
+    found: dict[str, dict[str, None]] = {}
+    for node in survey.nodes:
+        for value in (*node.inputs, *node.outputs):
+            if (dtype := dtype_name(value.dtype)) in limit.types:
+                found.setdefault(dtype, {})[f"'{value.name}'"] = None
+    for dtype, names in found.items():
+        message = f"tensors are {dtype} ({listing(names, 3)}), {limit.note}"
+        yield survey.problem(RULE.name, limit, message, "export in another type", key=dtype)
+
+
+def _check_constants(rule: Dtypes, survey: Survey) -> Iterator[Problem]:
+    if not (allowed := rule.constants):
+        return
+    found: dict[str, dict[str, None]] = {}
+    for node in survey.nodes:
+        for value in node.inputs:
+            if value.dtype and (dtype := dtype_name(value.dtype)) not in allowed:
+                if is_fixed(value) and not (folds_away(node) or is_quantized(node)):
+                    found.setdefault(dtype, {})[f"'{value.name}'"] = None
+    for dtype, names in found.items():
+        message = f"constants are {dtype} ({listing(names, 3)}), and must be {', '.join(allowed)}"
+        yield survey.problem(RULE.name, rule, message, "export in float32", key=f"constant-{dtype}")
+
+
+def _check_crossings(rule: Dtypes, survey: Survey) -> Iterator[Problem]:
     crossings: dict[tuple[str, str], dict[str, None]] = {}
     limits = {"enter": rule.subgraph_inputs, "leave": rule.subgraph_outputs}
     for subgraph in survey.placement.subgraphs if survey.placement else ():

@@ -1,10 +1,15 @@
-"""The target's table does not list the operator.
+"""The target's table does not list the operator, or not at the model's opset.
 
 Where the toolchain has a CPU to fall back on, the node runs there and cuts the network in two;
 elsewhere the compile fails.
 """
 
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Annotated
+
+from msgspec import Meta
 
 from onnxlint.checking.problem import Problem
 from onnxlint.checking.survey import Survey
@@ -12,35 +17,87 @@ from onnxlint.graph.ir import Node
 from onnxlint.graph.schemas import newest_opset
 from onnxlint.registry import Rule
 from onnxlint.tables.schema import Fact, Section
+from onnxlint.tables.target import Target
+
+Ranges = Annotated[str, Meta(pattern=r"^\d{1,3}(-\d{1,3})?(,\d{1,3}(-\d{1,3})?)*$")]
 
 
 class Note(Section, kw_only=True):
-    help: str
+    help: str | None = None
+    fact: Fact | None = None
+    """Stands in for the rule's own, where more or less is known of this operator."""
+
+
+class ExactOpsets(Fact, kw_only=True):
+    ops: dict[str, Ranges] = {}
+    """The model opsets at which a listed operator is taken, as in `8,12-18`."""
 
 
 class Unlisted(Fact, kw_only=True):
+    message: str | None = None
+    """Replaces the usual message. `{op}` is the operator."""
     ops: dict[str, Note] = {}
-    """Advice on particular operators."""
+    """Advice on particular operators. A key may hold `*`."""
     functions: Fact | None = None
     """What is known about calls of model-local functions."""
+    opsets: ExactOpsets | None = None
+    also: list[str] = []
+    """More operators that are taken: names that may hold `*`, or `option:NAME` for a user's."""
 
 
 RULE = Rule("unsupported-op", __doc__, Unlisted, waived_when_fused=True)
 
 
+def is_listed(node: Node, target: Target) -> bool:
+    """Whether the table, or the user through an option, says that the target has the operator."""
+    return node.op in target.rows or _is_extra(node, target)
+
+
+def _is_extra(node: Node, target: Target) -> bool:
+    rule = target.rules.get(RULE.name)
+    for entry in rule.also if rule else ():
+        option = entry.removeprefix("option:")
+        patterns = (entry,) if option == entry else target.options.get(option) or ()
+        if any(fnmatchcase(node.op, pattern.removeprefix("ai.onnx::")) for pattern in patterns):
+            return True
+    return False
+
+
+@cache
+def _versions(ranges: str) -> frozenset[int]:
+    spans = (span.split("-") for span in ranges.split(","))
+    return frozenset(v for span in spans for v in range(int(span[0]), int(span[-1]) + 1))
+
+
 @RULE.on_node
 def _check(node: Node, rule: Unlisted, survey: Survey) -> Iterator[Problem]:
-    if node.op in survey.target.rows or node.op == "Constant":
+    target = survey.target
+    if is_listed(node, target) or node.op == "Constant":
+        if rule.opsets is not None and node.op in rule.opsets.ops:
+            yield from _check_opset(node, rule.opsets, survey)
         return
-    title = survey.target.title
     if node.expansion is not None:
-        message = f"{node.op_type} is a model-local function, which {title} does not list"
+        message = f"{node.op_type} is a model-local function, which {target.title} does not list"
         yield survey.problem(RULE.name, rule.functions or rule, message, "inline it", node)
         return
+    matches = (note for key, note in rule.ops.items() if fnmatchcase(node.op, key))
+    note = rule.ops.get(node.op) or next(matches, Note())
+    message = (rule.message or f"{target.title} does not support {{op}}").replace("{op}", node.op)
+    help = "express it with supported operators, or move it out of the model"
+    problem = survey.problem(RULE.name, note.fact or rule, message, help, node)
     if node.schema is None and node.opset > (newest_opset(node.domain) or node.opset):
-        help = "upgrade onnx, then check again"
-    elif note := rule.ops.get(node.op):
-        help = note.help
-    else:
-        help = "express it with supported operators, or move it out of the model"
-    yield survey.problem(RULE.name, rule, f"{title} does not support {node.op}", help, node)
+        problem.help = "upgrade onnx, then check again"
+    elif note.help:
+        problem.help = note.help
+    yield problem
+
+
+def _check_opset(node: Node, rule: ExactOpsets, survey: Survey) -> Iterator[Problem]:
+    target, ranges = survey.target, rule.ops[node.op]
+    limits = target.rules.get("opset-version")
+    if limits is not None and limits.destination(node.opset) != node.opset:
+        return  # The model's opset is the one cause.
+    if node.opset not in _versions(ranges) and not _is_extra(node, target):
+        message = f"{target.title} has {node.op} at opset {ranges}, and not at {node.opset}"
+        help = "export at one of those opsets, or express it with other operators"
+        yield survey.problem(RULE.name, rule, message, help, node, key="opset")

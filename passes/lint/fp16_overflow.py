@@ -1,0 +1,158 @@
+"""The toolchain computes a float32 graph in float16, and a value may not fit.
+
+Constants above 65504 overflow or are clipped, and epsilons below 6e-8 become zero. Small constants
+are always read; large weights only if the target's option asks for it. Squares that are summed, an
+Exp of an unbounded value and integers carried as floats depend on the data, so those are advice.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxlint.checking.problem import Problem
+from onnxlint.checking.survey import Survey
+from onnxlint.files.payload import Array
+from onnxlint.files.weights import MissingData
+from onnxlint.graph.folding import folds_away
+from onnxlint.graph.ir import Node, Unknown, Value
+from onnxlint.graph.operands import clip_bounds
+from onnxlint.registry import Rule
+from onnxlint.tables.schema import Fact
+
+from ..measures.ranges import MOVES_VALUES, upper_bound
+
+
+class HalfPrecision(Fact, kw_only=True):
+    scan_weights: int | str = 0
+    """1 to read every weight, or the option that says so."""
+    kept_nodes: str | None = None
+    """The option that lists the nodes which stay in float32."""
+    risks: Fact | None = None
+    """For the findings that depend on the data."""
+
+
+RULE = Rule("fp16-overflow", __doc__, HalfPrecision)
+
+_LARGEST = float(np.finfo(np.float16).max)
+_SMALLEST = float(np.finfo(np.float16).smallest_subnormal)
+_LAST_EXACT_INTEGER = 2048
+_SUMS = ("ReduceMean", "ReduceSum", "GlobalAveragePool")
+_Found = tuple[str, str]
+
+
+@RULE.on_model
+def _check(rule: HalfPrecision, survey: Survey) -> Iterator[Problem]:
+    target = survey.target
+    kept = target.options.get((rule.kept_nodes or "").removeprefix("option:")) or ()
+    constants = _Constants(survey, scans=bool(target.setting(rule.scan_weights)))
+    help = "keep the node in float32"
+    for node in survey.nodes:
+        if node.breaches or node.graph.is_dormant or node.label in kept or node.op == "Constant":
+            continue
+        is_computed = not folds_away(node)
+        if is_computed or node.output.data is None:
+            for key, message in constants.faults(node):
+                fact = (rule.risks or rule) if key == "integers" else rule
+                yield survey.problem(RULE.name, fact, message, help, node, key=key)
+        if is_computed and rule.risks and node.output.dtype == TensorProto.FLOAT:
+            for key, message in _risks(node):
+                yield survey.problem(RULE.name, rule.risks, message, help, node, key=key)
+
+
+class _Constants:
+    """Each constant is read once, and reported at the first node that computes with it."""
+
+    def __init__(self, survey: Survey, scans: bool) -> None:
+        self._weights, self._scans = survey.model.weights, scans
+        self._seen: set[Value] = set()
+
+    def faults(self, node: Node) -> Iterator[_Found]:
+        found: dict[str, str] = {}
+        for name, array in self._operands(node):
+            if fault := _fault(name, array, node):
+                found.setdefault(*fault)
+        yield from found.items()
+
+    def _operands(self, node: Node) -> Iterator[tuple[str, Array]]:
+        if node.output.dtype == TensorProto.FLOAT:
+            for name, number in node.attrs.items():
+                if isinstance(number, float):
+                    yield name, np.array(number)
+        try:
+            if node.op == "ConstantOfShape" and node.output.dtype == TensorProto.FLOAT:
+                if fill := node.attrs.get("value"):
+                    yield "the fill value", self._weights.array(fill.t)
+            for value in node.inputs:
+                data = value.data
+                if data is None or data.dtype != TensorProto.FLOAT or value in self._seen:
+                    continue
+                if data.cheap or self._scans:
+                    if node.op != "Clip":
+                        self._seen.add(value)
+                    yield f"the constant '{value.name}'", data.array()
+        except MissingData:
+            return  # `external-data` reports it.
+
+
+def _fault(name: str, array: Array, node: Node) -> _Found | None:
+    if not array.size:
+        return None
+    low, high = float(array.min()), float(array.max())
+    if not math.isfinite(low - high):  # float16 has infinities too.
+        finite = array[np.isfinite(array)]
+        low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
+    peak = max(low, high, key=abs)
+    if abs(peak) > _LARGEST:
+        if node.op == "Clip" and _is_idle_bound(node, peak):
+            return None
+        return "overflow", f"{name} reaches {peak:g}, and float16 ends at {_LARGEST:g}"
+    if array.size == 1:
+        if 0 < abs(peak) < _SMALLEST:
+            return (
+                "underflow",
+                f"{name} is {peak:g}, below float16's smallest step, {_SMALLEST:.0e}",
+            )
+    elif abs(peak) > _LAST_EXACT_INTEGER and (array == np.rint(array)).all():
+        if (array != array.astype(np.float16)).any():
+            return "integers", f"{name} holds integers up to {peak:g}, which float16 rounds"
+    return None
+
+
+def _is_idle_bound(clip: Node, bound: float) -> bool:
+    """A bound beyond float16's range clips nothing there."""
+    try:
+        return bound == clip_bounds(clip)[bound > 0]
+    except Unknown:
+        return True
+
+
+def _risks(node: Node) -> Iterator[_Found]:
+    x = node.input(0)
+    if node.op == "Exp" and upper_bound(x) > math.log(_LARGEST):
+        yield "exp", f"Exp overflows float16 if its input passes {math.log(_LARGEST):.2f}"
+    elif _is_square(node) and any(reader.op in _SUMS for reader in node.output.consumers):
+        limit = math.sqrt(_LARGEST)
+        yield "squares", f"squares are summed, and overflow float16 if a value passes {limit:.1f}"
+    elif node.op == "Cast" and (last := _last_index(x)) > _LAST_EXACT_INTEGER:
+        yield "integers", f"indices up to {last} become floats, which float16 rounds"
+
+
+def _is_square(node: Node) -> bool:
+    if node.op == "Pow":
+        power = node.inputs[1]
+        return power.is_readable and power.size == 1 and power.array().item() == 2
+    return node.op == "Mul" and node.inputs[0] is node.inputs[1]
+
+
+def _last_index(value: Value) -> int:
+    while node := value.made_by(*MOVES_VALUES):
+        value = node.input(0)
+    node = value.made_by("ArgMax", "ArgMin", "TopK")
+    if node is None or node.breaches or value is not node.outputs[-1]:
+        return 0
+    try:
+        return node.inputs[0].dim(node.axis()) - 1
+    except Unknown:
+        return 0
