@@ -1,4 +1,24 @@
-"""Find and fix the ONNX nodes that an accelerator's compiler will refuse."""
+"""Find and fix the ONNX nodes that an accelerator's compiler will refuse.
+
+`check` and `fix` are the Python API. They load on first use, since onnx is slow to import.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__: list[str] = []
+__all__ = ["Finding", "FixResult", "OnnxlintError", "Result", "check", "fix"]
+
+if TYPE_CHECKING:
+    from onnxlint.api import FixResult, check, fix
+    from onnxlint.errors import OnnxlintError
+    from onnxlint.results import Finding, Result
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module("onnxlint.api"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,10 +1,20 @@
 """What `check` and `fix` return. The JSON report has the same fields."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 Severity = Literal["error", "warning", "advice"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "advice")
+FAIL_LEVELS = (*SEVERITIES, "never")
+IN_MEMORY = "<model>"
+"""The `path` of a model that came from no file."""
+
+
+class Failure(NamedTuple):
+    """A file that could not be read, or a model that could not be written."""
+
+    path: str
+    message: str
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,11 @@ class Finding:
     """Why no rewrite does."""
     check: str = ""
     """Which of the rule's checks this is, such as the name of a table's row."""
+
+    @property
+    def identity(self) -> tuple[str, str | None, str]:
+        """The same in every run. A `check` that is a sentence may quote this machine's paths."""
+        return self.rule, self.node, "" if " " in self.check else self.check
 
 
 @dataclass(frozen=True)
@@ -99,8 +114,26 @@ class Result:
     diagram: list[DiagramNode] | None = None
     before: "Result | None" = None
     """After `fix` with a diagram: the model as it was."""
+    waived: int = 0
+    """How many findings a waiver keeps out of `findings`."""
+    baselined: int = 0
+    """How many the baseline does."""
+
+    @property
+    def target_spec(self) -> str:
+        return f"{self.target}@{self.release}" if self.release else self.target
+
+    def __str__(self) -> str:
+        """The text report, without colour."""
+        from click import unstyle
+
+        from onnxlint.report.text import render_text
+
+        return unstyle(render_text([self])).rstrip("\n")
 
     def fails(self, level: str = "warning") -> bool:
         """Whether any finding is as severe as `level`."""
+        if level not in FAIL_LEVELS:
+            raise ValueError(f"the level is one of {', '.join(FAIL_LEVELS)}, not {level!r}")
         severe = SEVERITIES[: SEVERITIES.index(level) + 1] if level in SEVERITIES else ()
         return any(finding.severity in severe for finding in self.findings)

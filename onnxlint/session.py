@@ -15,7 +15,7 @@ from onnxlint.graph.ir import Node
 from onnxlint.graph.provenance import user_frame
 from onnxlint.progress import SILENT, Progress
 from onnxlint.registry import registry
-from onnxlint.results import SEVERITIES, Finding, Partition, Result
+from onnxlint.results import IN_MEMORY, SEVERITIES, Finding, Partition, Result, Severity
 from onnxlint.settings import CheckSettings
 from onnxlint.tables.target import Target
 from onnxlint.words import listing
@@ -45,12 +45,24 @@ class Session:
         self.survey = Survey(self.model, target)
 
     def is_wanted(self, problem: Problem) -> bool:
-        select, ignore = self.settings.select, self.settings.ignore
-        return (not select or problem.rule in select) and problem.rule not in ignore
+        return self.settings.selects(problem.rule) and not self._is_waived(problem)
+
+    def _is_waived(self, problem: Problem) -> bool:
+        node, waivers = problem.node, self.settings.waivers
+        return node is not None and any(w.covers(problem.rule, node.origin.label) for w in waivers)
+
+    def _severity(self, problem: Problem) -> Severity:
+        return self.settings.severities.get(problem.rule, problem.severity)
+
+    def _count_waived(self) -> int:
+        problems = self.survey.problems() if self.settings.waivers else ()
+        return sum(self.settings.selects(p.rule) and self._is_waived(p) for p in problems)
 
     def problems(self) -> list[Problem]:
         found = filter(self.is_wanted, self.survey.problems())
-        return sorted(found, key=lambda p: (SEVERITIES.index(p.severity), p.node is not None))
+        return sorted(
+            found, key=lambda p: (SEVERITIES.index(self._severity(p)), p.node is not None)
+        )
 
     def blocker(self) -> Problem | None:
         """A problem that makes rewriting unsafe or writing impossible."""
@@ -101,7 +113,7 @@ class Session:
         frame = user_frame(node) if node else None
         return Finding(
             problem.rule,
-            problem.severity,
+            self._severity(problem),
             node.label if node else None,
             node.op_type if node else None,
             problem.message,
@@ -119,7 +131,7 @@ class Session:
     def result(self, findings: list[Finding]) -> Result:
         target = self.target
         return Result(
-            str(self.origin) if isinstance(self.origin, Path) else "<model>",
+            str(self.origin) if isinstance(self.origin, Path) else IN_MEMORY,
             target.name,
             target.release,
             findings,
@@ -129,6 +141,7 @@ class Session:
             input_shapes={value.name: list(value.dims) for value in self.model.pinned},
             notes=list(target.table.notes),
             diagram=diagram_of(self.survey) if self.settings.diagram else None,
+            waived=self._count_waived(),
         )
 
 

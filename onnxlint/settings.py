@@ -2,8 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
+
+from onnxlint.results import Severity
+
+
+@dataclass(frozen=True)
+class Waiver:
+    """A rule's findings on some nodes are accepted: neither reported nor rewritten."""
+
+    node: str
+    rule: str
+    reason: str
+
+    def covers(self, rule: str, node: str) -> bool:
+        # A name may hold brackets, which a pattern would read as a set.
+        return rule == self.rule and (node == self.node or fnmatchcase(node, self.node))
 
 
 @dataclass(frozen=True)
@@ -15,6 +31,12 @@ class CheckSettings:
     unsafe_fixes: bool = False
     diagram: bool = False
     """Whether results carry the graph, for drawing."""
+    severities: Mapping[str, Severity] = field(default_factory=dict)
+    """How a rule's findings are reported. Which rewrites are legal stays the table's to say."""
+    waivers: Sequence[Waiver] = ()
+
+    def selects(self, rule: str) -> bool:
+        return (not self.select or rule in self.select) and rule not in self.ignore
 
 
 @dataclass(frozen=True)
@@ -29,3 +51,5 @@ class FixSettings:
     partial_batch: Literal["split", "unroll"] | None = None
     outputs: Sequence[str] = ()
     verify_inputs: Path | None = None
+    tag: str | None = None
+    """What stands for the target in NAME.TARGET.onnx, if not its name."""

@@ -24,6 +24,8 @@ def byte_size(size: float) -> str:
 
 def inert(text: str) -> str:
     """Spell out newlines, escape codes and anything else that a terminal would obey."""
+    if "##" in text:  # CI runners obey these anywhere in a line.
+        text = text.replace("##[", r"#\x23[").replace("##vso[", r"#\x23vso[")
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

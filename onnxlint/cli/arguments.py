@@ -3,18 +3,10 @@
 import re
 from collections.abc import Iterable
 
+from onnxlint.config.values import parse_shape
 from onnxlint.errors import OnnxlintError
 
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
-
-
-def parse_shape(text: str) -> tuple[int, ...]:
-    """`1x3x8x8`, `1,3,8,8` or `[1, 3, 8, 8]`; `[]` is a scalar."""
-    inside = text.strip().strip("[]()").strip().removesuffix(",")
-    sizes = [size.strip() for size in re.split("[xX,\N{MULTIPLICATION SIGN}]", inside) if inside]
-    if not text.strip() or not all(re.fullmatch("[0-9]{1,19}", size) for size in sizes):
-        raise OnnxlintError(f"'{text}' is no shape; write whole numbers, as in 1x3x224x224")
-    return tuple(map(int, sizes))
 
 
 def parse_input_shapes(words: Iterable[str]) -> dict[str, tuple[int, ...]]:
@@ -27,18 +19,19 @@ def parse_input_shapes(words: Iterable[str]) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def parse_options(words: Iterable[str]) -> dict[str, object]:
-    options: dict[str, object] = {}
+def parse_option_pairs(words: Iterable[str]) -> list[tuple[str, object]]:
+    """A key may come twice, with a value for each of two targets."""
+    options: list[tuple[str, object]] = []
     for word in words:
         key, equals, value = word.partition("=")
         if not equals:
             raise OnnxlintError(f"--option takes KEY=VALUE, not '{word}'")
-        options[key.strip()] = value
+        options.append((key.strip(), value))
     return options
 
 
-def parse_names(words: Iterable[str]) -> tuple[str, ...]:
-    return tuple(name.strip() for word in words for name in word.split(",") if name.strip())
+def parse_options(words: Iterable[str]) -> dict[str, object]:
+    return dict(parse_option_pairs(words))
 
 
 def parse_byte_size(text: str) -> int:

@@ -1,123 +1,90 @@
-"""Run `check` or `fix` over several files and targets. One bad file does not stop the others."""
+"""Run the jobs of a `check` or `fix`. One bad file does not stop the others."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-import click
-
-from onnxlint.cli.console import print_error, print_report, progress_display
+from onnxlint.cli.console import print_error, print_status, progress_display
+from onnxlint.cli.plan import Job
+from onnxlint.config.baseline import Baseline
 from onnxlint.errors import OnnxlintError, describe_crash
-from onnxlint.files.staging import write_text
-from onnxlint.report.json import render_json
-from onnxlint.report.text import render_text
-from onnxlint.results import Result
-from onnxlint.session import Session, validate_names
-from onnxlint.settings import CheckSettings, FixSettings
-from onnxlint.tables.options import option_name
-from onnxlint.tables.target import Target, load_table
+from onnxlint.results import Failure, Result
+from onnxlint.session import Session
+from onnxlint.words import count
 
-Error = tuple[str, str]
+# Verifying holds a model in memory, so those over this size are fixed one at a time.
+_LARGE_MODEL = 512 << 20
 
 
-@dataclass(frozen=True)
-class Job:
-    path: Path
-    target: Target
-    settings: CheckSettings
-    fix: FixSettings | None
+class Batch:
+    def __init__(self, jobs: Sequence[Job], failures: Iterable[Failure], records: bool) -> None:
+        self._jobs, self._records = jobs, records
+        self.results: list[Result] = []
+        self.failures: list[Failure] = []
+        self.status = 0
+        paths = {job.baseline.resolve(): job.baseline for job in jobs if job.baseline}
+        self._baselines = {real: Baseline(path, records) for real, path in paths.items()}
+        if records and jobs and not paths:
+            raise OnnxlintError(
+                "--write-baseline needs --baseline FILE, or `baseline` in the config"
+            )
+        for failure in failures:
+            self._fail(failure)
+
+    def run(self, workers: int | None) -> None:
+        for job, outcome in zip(self._jobs, self._outcomes(workers), strict=True):
+            if isinstance(outcome, Failure):
+                self._fail(outcome)
+                continue
+            if job.baseline:
+                baseline = self._baselines[job.baseline.resolve()]
+                if self._records:
+                    baseline.record(outcome, job.settings.selects)
+                outcome = baseline.subtract(outcome)
+            self.results.append(outcome)
+            self.status = max(self.status, int(outcome.fails(job.fail_on)))
+        for baseline in self._baselines.values() if self._records and self.results else ():
+            baseline.write()
+            print_status(f"Wrote {baseline.path}, with {count(len(baseline), 'finding')}.")
+
+    def _outcomes(self, workers: int | None) -> Iterable[Result | Failure]:
+        jobs = self._jobs
+        if workers is None and any(job.fix and _size(job.path) > _LARGE_MODEL for job in jobs):
+            workers = 1
+        if len(jobs) > 1 and workers != 1:
+            from onnxlint.cli.workers import run_in_parallel, usable_cores
+
+            if (workers := min(workers or usable_cores(), len(jobs))) > 1:
+                with suppress(NotImplementedError):  # Some sandboxes have no semaphores.
+                    return run_in_parallel(run_job, jobs, workers)
+        return (run_job(job, shows_progress=True) for job in jobs)
+
+    def _fail(self, failure: Failure) -> None:
+        self.status = 2
+        if failure not in self.failures:  # A file is unreadable once, not once for each target.
+            self.failures.append(failure)
+            print_error(f"{failure.path}: {failure.message}")
 
 
-def plan(
-    paths: Sequence[Path],
-    specs: Sequence[str],
-    options: Mapping[str, object],
-    settings: CheckSettings,
-    fix: FixSettings | None,
-) -> list[Job]:
-    validate_names(settings)
-    targets = _load_targets(specs, options)
-    files = [file for path in paths or [Path()] for file in _models_under(path)]
-    jobs = [Job(file, target, settings, fix) for file in dict.fromkeys(files) for target in targets]
-    if fix is not None:
-        if fix.in_place and len(targets) > 1:
-            raise OnnxlintError("--in-place takes one target")
-        if fix.output and len(jobs) > 1 and not fix.output.is_dir():
-            raise OnnxlintError("-o names one file, so it takes one model and one target")
-    return jobs
+def run_job(job: Job, shows_progress: bool = False) -> Result | Failure:
+    try:
+        session = Session(job.path, job.target, job.settings)
+        if job.fix is None:
+            return session.check()
+        from onnxlint.repair import fix_model
+
+        with progress_display(shows_progress) as progress:
+            return fix_model(session, job.fix, progress)
+    except OnnxlintError as error:
+        return Failure(str(job.path), str(error))
+    except Exception as error:
+        return Failure(str(job.path), describe_crash(error))
 
 
-def _load_targets(specs: Sequence[str], options: Mapping[str, object]) -> list[Target]:
-    """Each target takes the options that it declares. One that none declares is an error."""
-    tables = {spec: load_table(spec) for spec in specs}
-    declared = {name for table in tables.values() for name in table.options}
-    return [
-        Target(
-            spec,
-            table,
-            {
-                key: value
-                for key, value in options.items()
-                if option_name(key) in table.options or option_name(key) not in declared
-            },
-        )
-        for spec, table in tables.items()
-    ]
-
-
-def _models_under(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    if not (found := sorted(path.rglob("*.onnx"))):
-        raise OnnxlintError(f"{path}: the folder holds no .onnx file")
-    return found
-
-
-def guard_report_file(path: Path | None, jobs: Sequence[Job]) -> None:
-    """`--output` is one slip away from `-o`, and a report must never replace a model."""
-    if path is None:
-        return
-    is_input = path.exists() and any(j.path.exists() and path.samefile(j.path) for j in jobs)
-    if is_input or path.suffix.lower() in (".onnx", ".data", ".onnx_data"):
-        raise OnnxlintError(
-            f"--output is for the report, and {path} names a model; use -o for that"
-        )
-
-
-def run(jobs: Sequence[Job]) -> tuple[list[Result], list[Error]]:
-    results: list[Result] = []
-    errors: list[Error] = []
-    for job in jobs:
-        try:
-            results.append(_run_job(job))
-        except Exception as error:
-            message = str(error) if isinstance(error, OnnxlintError) else describe_crash(error)
-            if (str(job.path), message) not in errors:
-                errors.append((str(job.path), message))
-                print_error(f"{job.path}: {message}")
-    return results, errors
-
-
-def _run_job(job: Job) -> Result:
-    session = Session(job.path, job.target, job.settings)
-    if job.fix is None:
-        return session.check()
-    from onnxlint.repair import fix_model
-
-    with progress_display() as progress:
-        return fix_model(session, job.fix, progress)
-
-
-def report(
-    results: Sequence[Result], errors: Sequence[Error], style: str, file: Path | None, verbose: bool
-) -> None:
-    if style == "html":
-        from onnxlint.report.html import render_html
-
-        text = render_html(results)
-    else:
-        text = render_json(results, errors) if style == "json" else render_text(results, verbose)
-    if file is None:
-        print_report(text)
-    elif results:
-        write_text(file, click.unstyle(text))
+def _size(model: Path) -> int:
+    """The file's size, with a data file under one of the names that exporters give it."""
+    size = 0
+    for suffix in ("", ".data", "_data"):
+        with suppress(OSError):
+            size += Path(f"{model}{suffix}").stat().st_size
+    return size

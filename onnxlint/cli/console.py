@@ -4,11 +4,12 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import Any, TextIO
 
 import click
 
+from onnxlint.errors import OnnxlintError, first_line
 from onnxlint.progress import SILENT, Progress
 from onnxlint.words import inert
 
@@ -17,18 +18,47 @@ _QUIET_SECONDS_IN_A_LOG = 5.0
 
 
 def _wants_colour() -> bool | None:
+    """None leaves it to whether the stream is a terminal."""
     if os.environ.get("NO_COLOR"):
         return False
-    return True if os.environ.get("FORCE_COLOR") else None
+    if os.environ.get("FORCE_COLOR", "") not in ("", "0"):
+        return True
+    return False if os.environ.get("TERM") == "dumb" else None
 
 
 def print_report(report: str) -> None:
-    click.echo(report, nl=False, color=_wants_colour())
+    """A reader that has seen enough, such as `head`, changes nothing, not even the exit status."""
+    try:
+        click.echo(report, nl=False, color=_wants_colour())
+    except OSError as error:
+        _abandon(sys.stdout)
+        if not isinstance(error, BrokenPipeError):
+            raise OnnxlintError(f"cannot write the report: {first_line(error)}") from error
 
 
 def print_error(message: str) -> None:
-    label = click.style("error:", fg="red", bold=True)
-    click.echo(f"{label} {inert(message)}", err=True, color=_wants_colour())
+    _print_aside(f"{click.style('error:', fg='red', bold=True)} {inert(message)}")
+
+
+def print_warning(message: str) -> None:
+    _print_aside(f"{click.style('warning:', fg='yellow', bold=True)} {inert(message)}")
+
+
+def print_status(message: str) -> None:
+    _print_aside(inert(message))
+
+
+def _print_aside(line: str) -> None:
+    try:
+        click.echo(line, err=True, color=_wants_colour())
+    except OSError:
+        _abandon(sys.stderr)
+
+
+def _abandon(stream: TextIO) -> None:
+    """Python flushes a stream once more at exit, and would complain then."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 class _LateProgress(Progress):
@@ -73,15 +103,16 @@ class _LateProgress(Progress):
             return
         task, total = self._task
         if not self._is_terminal:
-            click.echo(f"{task}...", err=True)
+            print_status(f"{task}...")
             return
         from rich.console import Console
+        from rich.markup import escape
         from rich.progress import Progress as Bar
 
         bar = self._bar or Bar(console=Console(stderr=True), transient=True)
         for old in bar.task_ids:
             bar.remove_task(old)
-        bar.add_task(task, total=total, completed=self._done)
+        bar.add_task(escape(inert(task)), total=total, completed=self._done)
         bar.start()
         self._bar = bar
 

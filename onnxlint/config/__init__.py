@@ -1,1 +1,1 @@
-"""Config files and baselines."""
+"""A project's settings: its config files, the models that they govern, and its baseline."""

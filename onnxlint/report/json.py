@@ -1,13 +1,18 @@
-"""The JSON report. Scripts rely on its names: add to them and never rename them."""
+"""The JSON report. Scripts rely on its names: add to them and never rename them.
+
+docs/report.schema.json describes it.
+"""
 
 import json
+import math
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
-from onnxlint.results import Result
+from onnxlint.results import Fix, Result
 
 SCHEMA_VERSION = 1
+_FOR_DRAWING = ("diagram", "before")
 
 
 def render_json(results: Sequence[Result], errors: Sequence[tuple[str, str]]) -> str:
@@ -20,9 +25,17 @@ def render_json(results: Sequence[Result], errors: Sequence[tuple[str, str]]) ->
 
 
 def _result(result: Result) -> dict[str, Any]:
+    names = [field.name for field in fields(Result) if field.name not in _FOR_DRAWING]
     return {
-        **{key: value for key, value in vars(result).items() if key not in ("diagram", "before")},
+        **{name: getattr(result, name) for name in names},
         "findings": [vars(finding) for finding in result.findings],
         "partition": result.partition and vars(result.partition),
-        "fix": result.fix and asdict(result.fix),
+        "fix": result.fix and _fix(result.fix),
     }
+
+
+def _fix(fix: Fix) -> dict[str, Any]:
+    data = asdict(fix)
+    if not math.isfinite(fix.verification.max_abs_error or 0):  # JSON has no word for these.
+        data["verification"]["max_abs_error"] = None
+    return data

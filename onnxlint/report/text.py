@@ -1,26 +1,33 @@
 """The report for people. Like findings share one entry, and a long tail gets a line each."""
 
+import re
 import textwrap
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from click import style
 
-from onnxlint.results import SEVERITIES, Finding, Fix, Partition, Result
+from onnxlint.report.overview import COLOURS, overview, severity_counts
+from onnxlint.results import IN_MEMORY, SEVERITIES, Failure, Finding, Fix, Partition, Result
 from onnxlint.words import count, inert, listing
 
-_COLOURS = {"error": "red", "warning": "yellow", "advice": "cyan"}
 _FULL_ENTRIES = 6
-_BRIEF_ENTRIES = 30
+_BRIEF_ENTRIES = 20
 _NODES_SHOWN = 3
 _WIDTH = 100
 _FOLDING = "fold-constants"
+# GitHub's runner obeys a line that begins with two colons, even an indented one.
+_CI_COMMAND = re.compile(r"^((?: |\x1b\[[0-9;]*m)*)::", re.MULTILINE)
 
 Group = list[Finding]
 
 
-def render_text(results: Sequence[Result], verbose: bool = False) -> str:
-    return "\n".join("".join(f"{line}\n" for line in _result(r, verbose)) for r in results)
+def render_text(
+    results: Sequence[Result], verbose: bool = False, failures: Sequence[Failure] = ()
+) -> str:
+    sections = [*(_result(result, verbose) for result in results), overview(results, failures)]
+    blocks = ("".join(f"{line}\n" for line in section) for section in sections)
+    return _CI_COMMAND.sub(r"\1\\x3a:", "\n".join(filter(None, blocks)))
 
 
 def _result(result: Result, verbose: bool) -> Iterator[str]:
@@ -37,15 +44,14 @@ def _result(result: Result, verbose: bool) -> Iterator[str]:
         yield from _entry(group, verbose)
     if tail := groups[full:]:
         yield ""
-        yield from map(_brief_entry, tail[:_BRIEF_ENTRIES])
-        more = f"{len(tail) - _BRIEF_ENTRIES} more kinds. " if len(tail) > _BRIEF_ENTRIES else ""
-        yield style(f"{more}--verbose shows every finding in full.", dim=True)
+        yield from _brief_entries(tail)
     if groups or (result.fix and result.fix.applied):
         yield ""
     for note in result.notes:
         yield from _wrapped("Note: ", note)
     if result.fix is not None:
-        yield from _outcome(result.fix)
+        yield from _outcome(result.fix, result.path == IN_MEMORY)
+    yield from _first_step(result.findings)
     yield _tally(result)
     if result.partition is not None:
         yield _partition(
@@ -63,12 +69,17 @@ def _groups(findings: Iterable[Finding], verbose: bool) -> list[Group]:
         key: Hashable = (f.rule, f.severity, f.op_type, f.check, f.fixable)
         if f.rewrite == _FOLDING and not verbose:
             key = _FOLDING
-        elif f.node is None or f.rule == "invalid-model":
+        elif f.rule == "invalid-model":
             key = (key, f.message)
+        elif f.node is None:
+            key = (f.rule, f.severity, f.fixable, f.effect, f.source, f.obstacle)
+            key = (key, f.message) if verbose else key
         groups.setdefault(key, []).append(f)
 
-    def urgency(group: Group) -> tuple[int, bool]:
-        return SEVERITIES.index(group[0].severity), group[0].node is not None
+    def urgency(group: Group) -> tuple[int, bool, bool, int]:
+        """What needs a person comes before what `fix` will do, and the common before the rare."""
+        first = group[0]
+        return SEVERITIES.index(first.severity), first.node is not None, first.fixable, -len(group)
 
     return sorted(groups.values(), key=urgency)
 
@@ -77,46 +88,67 @@ def _is_folding(group: Group) -> bool:
     return group[0].rewrite == _FOLDING and len({(f.op_type, f.check) for f in group}) > 1
 
 
+def _label(finding: Finding) -> str:
+    return style(f"{finding.severity}[{finding.rule}]", fg=COLOURS[finding.severity], bold=True)
+
+
+def _by_operator(findings: Iterable[Finding], most: int) -> str:
+    numbers = Counter(f.op_type for f in findings).most_common()
+    return inert(listing((f"{op} x{n}" if n > 1 else op for op, n in numbers), most))
+
+
+def _members(group: Group) -> Group:
+    """A node that folds away is one node, however many limits it breaks."""
+    return list({f.node: f for f in group}.values()) if _is_folding(group) else group
+
+
 def _headline(group: Group) -> str:
-    first = group[0]
-    label = style(f"{first.severity}[{first.rule}]", fg=_COLOURS[first.severity], bold=True)
+    first, members = group[0], _members(group)
     if _is_folding(group):
-        nodes = {f.node: f.op_type for f in group}
-        ops = listing(f"{op} x{n}" for op, n in Counter(nodes.values()).most_common())
-        return f"{label}: {count(len(nodes), 'node')} only compute constants: {inert(ops)}"
+        nodes = count(len(members), "node")
+        return f"{_label(first)}: {nodes} can be folded into constants: {_by_operator(members, 4)}"
     subject = f"{first.op_type}: " if first.op_type and first.op_type not in first.message else ""
-    times = f" ({count(len(group), 'node')})" if len(group) > 1 else ""
-    return f"{label}: {inert(subject + first.message)}{times}"
+    times = f" ({count(len(group), 'node')})" if len(group) > 1 and first.node is not None else ""
+    return f"{_label(first)}: {inert(subject + first.message)}{times}"
 
 
 def _entry(group: Group, verbose: bool) -> Iterator[str]:
-    first, arrow = group[0], style("  -->", fg="blue")
-    yield _headline(group)
-    nodes = [finding for finding in group if finding.node is not None]
-    shown = nodes if verbose or len(nodes) <= _NODES_SHOWN + 1 else nodes[:_NODES_SHOWN]
-    for index, finding in enumerate(shown):
-        yield f"{arrow} {inert(finding.node or '')}  {style(inert(finding.shapes or ''), dim=True)}"
-        if finding.message != first.message and not _is_folding(group):
-            yield f"      {inert(finding.message)}"
-        if finding.location and (index == 0 or finding.location != shown[index - 1].location):
-            yield "      " + inert(": ".join(filter(None, (finding.location, finding.code))))
-    if len(shown) < len(nodes):
-        yield f"      and {len(nodes) - len(shown):,} more"
+    first, members = group[0], _members(group)
+    shown = members if verbose or len(members) <= _NODES_SHOWN + 1 else members[:_NODES_SHOWN]
+    if first.node is None:
+        yield from (_headline([finding]) for finding in shown)
+    else:
+        yield _headline(group)
+        yield from _nodes(shown, with_messages=not _is_folding(group))
+    if len(shown) < len(members):
+        yield f"      and {len(members) - len(shown):,} more"
     if first.fixable:
         how = listing(dict.fromkeys(f.rewrite for f in group if f.rewrite))
         fix = f"`onnxlint fix` does this{f' ({how})' if how else ''}"
     else:
-        fix = f"not automatic{f'; {first.obstacle}' if first.obstacle else ''}"
-    help = "export with static shapes and fold the constants" if _is_folding(group) else first.help
-    source = f"{first.evidence}; {first.source}"
+        obstacle = next((finding.obstacle for finding in shown if finding.obstacle), None)
+        fix = f"not automatic{f'; {obstacle}' if obstacle else ''}"
+    helps = list(dict.fromkeys(finding.help for finding in shown))
+    if _is_folding(group):
+        helps = ["export with static shapes and fold the constants"]
     for label, text in (
         ("effect", first.effect),
-        ("help", help),
+        *(("help", help) for help in helps),
         ("fix", fix),
-        ("evidence", source),
+        ("evidence", f"{first.evidence}; {first.source}"),
     ):
         if text:
             yield from _wrapped(f"    = {label}: ", text)
+
+
+def _nodes(shown: Group, with_messages: bool) -> Iterator[str]:
+    arrow = style("  -->", fg="blue")
+    for index, finding in enumerate(shown):
+        yield f"{arrow} {inert(finding.node or '')}  {style(inert(finding.shapes or ''), dim=True)}"
+        if with_messages and finding.message != shown[0].message:
+            yield f"      {inert(finding.message)}"
+        if finding.location and (index == 0 or finding.location != shown[index - 1].location):
+            yield "      " + inert(": ".join(filter(None, (finding.location, finding.code))))
 
 
 def _wrapped(label: str, text: str) -> list[str]:
@@ -129,10 +161,46 @@ def _wrapped(label: str, text: str) -> list[str]:
     )
 
 
-def _brief_entry(group: Group) -> str:
-    first = group[0]
-    where = f" at {inert(first.node)}" if first.node is not None and len(group) == 1 else ""
-    return f"{_headline(group)}{where}{style(' [fixable]', fg='green') if first.fixable else ''}"
+def _brief_entries(groups: Sequence[Group]) -> Iterator[str]:
+    """A line for each group, or for several whose messages differ only in the operator."""
+    kinds: dict[Hashable, list[Group]] = {}
+    for group in groups:
+        first = group[0]
+        key = (first.rule, first.severity, first.fixable, _without_operator(first))
+        kinds.setdefault(id(group) if _is_folding(group) or not first.op_type else key, []).append(
+            group
+        )
+    lines = [_brief_entry(alike) for alike in kinds.values()]
+    left = len(lines) - _BRIEF_ENTRIES if len(lines) > _BRIEF_ENTRIES + 1 else 0
+    yield from lines[: len(lines) - left]
+    more = f"{left} more kinds. " if left else ""
+    yield style(f"{more}--verbose shows every finding in full.", dim=True)
+
+
+def _without_operator(finding: Finding) -> str:
+    op, message = finding.op_type, finding.message
+    return message.removesuffix(op) if op and message.endswith(f" {op}") else message
+
+
+def _brief_entry(alike: Sequence[Group]) -> str:
+    group, first = alike[0], alike[0][0]
+    if len(alike) > 1:
+        ops, rest = _by_operator((f for g in alike for f in g), 12), inert(_without_operator(first))
+        line = f"{_label(first)}: {rest + ops if rest.endswith(' ') else f'{ops}: {rest}'}"
+    elif first.node is None:
+        line = _headline(group) + (f" (and {len(group) - 1:,} like it)" if group[1:] else "")
+    else:
+        line = _headline(group) + ("" if group[1:] else f" at {inert(first.node)}")
+    return line + (style(" [fixable]", fg="green") if first.fixable else "")
+
+
+def _first_step(findings: Sequence[Finding]) -> Iterator[str]:
+    """The end of a long report is what a terminal shows, so the root cause is named there."""
+    is_dynamic = any(
+        f.rule == "dynamic-shape" and f.node is None and "--input-shape" in f.help for f in findings
+    )
+    if is_dynamic and any(f.node is not None and not f.fixable for f in findings):
+        yield "Start with --input-shape: on static shapes more can be checked, and more fixed."
 
 
 def _changes(fix: Fix, verbose: bool) -> Iterator[str]:
@@ -154,14 +222,14 @@ def _changes(fix: Fix, verbose: bool) -> Iterator[str]:
         yield f"{style('skipped', fg='yellow', bold=True)} {inert(f'{rewrite}{where}: {reason}')}"
 
 
-def _outcome(fix: Fix) -> Iterator[str]:
+def _outcome(fix: Fix, is_in_memory: bool) -> Iterator[str]:
     check = fix.verification
     if fix.outputs:
         yield f"Wrote {inert(', '.join([*fix.outputs, *fix.data_files]))}."
     elif not fix.applied:
         yield from _wrapped("Wrote nothing: ", f"{check.reason}.")
         return
-    else:
+    elif not is_in_memory:
         yield "Wrote nothing: this is a dry run."
     parts = [check.reason] if check.reason else []
     if check.max_abs_error is not None:
@@ -170,17 +238,17 @@ def _outcome(fix: Fix) -> Iterator[str]:
 
 
 def _tally(result: Result) -> str:
+    aside = [(result.waived, "waived"), (result.baselined, "in the baseline")]
+    hidden = ", ".join(f"{number:,} {where}" for number, where in aside if number)
+    hidden = f" ({hidden})" if hidden else ""
     if not result.findings:
-        return style("No findings left." if result.fix else "No findings.", fg="green")
-    numbers = Counter(finding.severity for finding in result.findings)
-    parts = [
-        f"{numbers[level]:,} advice" if level == "advice" else count(numbers[level], level)
-        for level in SEVERITIES
-        if numbers[level]
-    ]
+        new, left = "new " if result.baselined else "", " left" if result.fix else ""
+        return style(f"No {new}findings{left}{hidden}.", fg="green")
     fixable = sum(finding.fixable for finding in result.findings)
     offer = f"; {fixable:,} fixable with `onnxlint fix`" if fixable else ""
-    return f"{'Left' if result.fix else 'Found'}: {', '.join(parts)}{offer}."
+    return (
+        f"{'Left' if result.fix else 'Found'}: {severity_counts(result.findings)}{hidden}{offer}."
+    )
 
 
 def _partition(now: Partition, before: Partition | None, verbose: bool) -> str:

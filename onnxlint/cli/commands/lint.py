@@ -1,51 +1,97 @@
 """The `check` and `fix` commands: their flags, and what is made of them."""
 
+import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from onnxlint.cli import arguments
-from onnxlint.errors import OnnxlintError
-from onnxlint.settings import CheckSettings, FixSettings
+from onnxlint.cli import arguments, completion
+from onnxlint.cli.console import print_warning
+from onnxlint.config.layer import Layer
+from onnxlint.config.values import parse_names
+from onnxlint.errors import OnnxlintError, first_line
+from onnxlint.results import FAIL_LEVELS
+from onnxlint.settings import FixSettings
+from onnxlint.words import listing
 
 _Command = Callable[..., int]
 _PATH = click.Path(path_type=Path, readable=False)
+_RIVALS = (("config", "isolated"), ("baseline", "no_baseline"), ("write_baseline", "no_baseline"))
+
+
+def _repeatable(*names: str, metavar: str, help: str, complete: Any = None) -> Any:
+    return click.option(*names, multiple=True, metavar=metavar, help=help, shell_complete=complete)
+
 
 _SHARED = (
     click.argument("paths", nargs=-1, type=_PATH),
-    click.option(
+    _repeatable(
         "-t",
         "--target",
         "targets",
-        multiple=True,
         metavar="TARGET",
-        help="NAME, NAME@RELEASE or a table's path.  [default: onnx]",
+        help="NAME, NAME@RELEASE or a table's path; repeat it for several.  [default: onnx]",
+        complete=completion.targets,
     ),
-    click.option(
-        "-O", "--option", "options", multiple=True, metavar="KEY=VALUE", help="A target's option."
+    _repeatable(
+        "-O",
+        "--option",
+        "options",
+        metavar="KEY=VALUE",
+        help="A target's option; `onnxlint targets NAME` lists them.",
+        complete=completion.options,
     ),
-    click.option(
+    _repeatable(
         "--input-shape",
         "input_shapes",
-        multiple=True,
         metavar="NAME=1x3x224x224",
         help="The static shape of a dynamic input.",
     ),
-    click.option("--select", multiple=True, metavar="RULE,...", help="Only these rules."),
-    click.option("--ignore", multiple=True, metavar="RULE,...", help="Not these rules."),
-    click.option("--prefer", multiple=True, metavar="REWRITE", help="Try this rewrite first."),
-    click.option("--unsafe-fixes", is_flag=True, help="Allow rewrites that are approximate."),
+    _repeatable(
+        "--select", metavar="RULE,...", help="Only these rules.", complete=completion.rules
+    ),
+    _repeatable("--ignore", metavar="RULE,...", help="Not these rules.", complete=completion.rules),
+    _repeatable(
+        "--prefer", metavar="REWRITE", help="Try this rewrite first.", complete=completion.rewrites
+    ),
+    click.option(
+        "--unsafe-fixes/--no-unsafe-fixes", default=None, help="Allow approximate rewrites."
+    ),
     click.option(
         "--fail-on",
-        type=click.Choice(["error", "warning", "advice", "never"]),
-        default="warning",
+        type=click.Choice(FAIL_LEVELS),
         help="The least severity that gives exit status 1.  [default: warning]",
     ),
-    click.option("--format", "style", type=click.Choice(["text", "json", "html"]), default="text"),
-    click.option("--output", "report_file", type=_PATH, help="Write the report to this file."),
+    click.option(
+        "--format",
+        "style",
+        type=click.Choice(["text", "json", "sarif", "github", "html"]),
+        default="text",
+        help="The report's format.  [default: text]",
+    ),
+    click.option(
+        "--output", "report_file", type=_PATH, metavar="FILE", help="Write the report to this file."
+    ),
     click.option("-v", "--verbose", is_flag=True, help="Show every finding and node in full."),
+    click.option("--config", type=_PATH, metavar="FILE", help="Use this config for every model."),
+    click.option("--isolated", is_flag=True, help="Use no config file."),
+    click.option(
+        "--force-exclude", is_flag=True, help="Apply the config's `exclude` to named files too."
+    ),
+    click.option(
+        "--baseline", type=_PATH, metavar="FILE", help="Report only findings that this file lacks."
+    ),
+    click.option("--no-baseline", is_flag=True, help="Leave the config's baseline aside."),
+    click.option(
+        "-j",
+        "--jobs",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="How many models to work on at once.  [default: one a core]",
+    ),
 )
 
 
@@ -57,14 +103,24 @@ def _shared_flags(command: _Command) -> _Command:
 
 @click.command()
 @_shared_flags
+@click.option("--write-baseline", is_flag=True, help="Accept today's findings into the baseline.")
 def check(**flags: Any) -> int:
-    """Report the nodes that a target refuses, why, and what to do."""
+    """Report the nodes that a target refuses, why, and what to do.
+
+    PATHS are models, or folders to search; without any, the current folder. The exit status is 0
+    with no findings at or above --fail-on, 1 with some, and 2 for a wrong call or a bad file.
+    """
     return _run(flags, None)
 
 
 @click.command()
 @_shared_flags
-@click.option("-o", "--out", type=_PATH, help="Write the model here.  [default: NAME.TARGET.onnx]")
+@click.option(
+    "-o",
+    "--out",
+    type=click.Path(readable=False),
+    help="The file to write, or a folder for several.  [default: NAME.TARGET.onnx]",
+)
 @click.option("--in-place", is_flag=True, help="Replace the input.")
 @click.option("--dry-run", is_flag=True, help="Do everything but keep the result.")
 @click.option("--no-verify", is_flag=True, help="Skip the comparison in onnxruntime.")
@@ -84,12 +140,17 @@ def check(**flags: Any) -> int:
 @click.option("--outputs", multiple=True, metavar="TENSOR,...", help="End the model at these.")
 @click.option("--verify-inputs", type=_PATH, metavar="FILE.npz", help="Verify on these inputs too.")
 def fix(**flags: Any) -> int:
-    """Rewrite the nodes that a target refuses, and verify that the results are unchanged."""
+    """Rewrite the nodes that a target refuses, and verify that the results are unchanged.
+
+    PATHS are models, or folders to search; without any, the current folder. Each model that
+    changes is written beside its input, once for each target. The exit status is that of `check`,
+    for the findings that are left.
+    """
     if sum(bool(flags[name]) for name in ("out", "in_place", "dry_run")) > 1:
         raise OnnxlintError("give only one of -o, --in-place and --dry-run")
     cap = flags["max_data_file_size"]
     settings = FixSettings(
-        output=flags["out"],
+        output=_destination(flags["out"]),
         in_place=flags["in_place"],
         dry_run=flags["dry_run"],
         verify=not flags["no_verify"],
@@ -97,26 +158,55 @@ def fix(**flags: Any) -> int:
         max_data_file_size=arguments.parse_byte_size(cap) if cap else None,
         simplify=flags["simplify"],
         partial_batch=flags["partial_batch"],
-        outputs=arguments.parse_names(flags["outputs"]),
+        outputs=parse_names(flags["outputs"]),
         verify_inputs=flags["verify_inputs"],
     )
     return _run(flags, settings)
 
 
-def _run(flags: dict[str, Any], fix: FixSettings | None) -> int:
-    settings = CheckSettings(
-        input_shapes=arguments.parse_input_shapes(flags["input_shapes"]),
-        select=arguments.parse_names(flags["select"]),
-        ignore=arguments.parse_names(flags["ignore"]),
-        prefer=arguments.parse_names(flags["prefer"]),
-        unsafe_fixes=flags["unsafe_fixes"],
-        diagram=flags["style"] == "html",
-    )
-    options = arguments.parse_options(flags["options"])
-    from onnxlint.cli import batch
+def _destination(given: str | None) -> Path | None:
+    """A closing slash asks for a folder, which a Path would forget."""
+    if given is None:
+        return None
+    if given.endswith(("/", os.sep)):
+        try:
+            Path(given).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise OnnxlintError(f"cannot make the folder {given}: {first_line(error)}") from error
+    return Path(given)
 
-    jobs = batch.plan(flags["paths"], flags["targets"] or ("onnx",), options, settings, fix)
-    batch.guard_report_file(flags["report_file"], jobs)
-    results, errors = batch.run(jobs)
-    batch.report(results, errors, flags["style"], flags["report_file"], flags["verbose"])
-    return 2 if errors else int(any(result.fails(flags["fail_on"]) for result in results))
+
+def _run(flags: dict[str, Any], fix: FixSettings | None) -> int:
+    for one, other in _RIVALS:
+        if flags.get(one) and flags.get(other):
+            raise OnnxlintError(f"give only one of --{one} and --{other}".replace("_", "-"))
+    select, ignore, prefer = (
+        parse_names(flags[name]) if flags[name] else None for name in ("select", "ignore", "prefer")
+    )
+    layer = Layer(
+        targets=flags["targets"] or None,
+        options=arguments.parse_option_pairs(flags["options"]),
+        input_shapes=arguments.parse_input_shapes(flags["input_shapes"]),
+        select=select,
+        ignore=ignore,
+        prefer=prefer,
+        unsafe_fixes=flags["unsafe_fixes"],
+        fail_on=flags["fail_on"],
+        baseline=flags["baseline"],
+    )
+    from onnxlint.cli.batch import Batch
+    from onnxlint.cli.plan import Planner
+    from onnxlint.cli.reporting import Reporter
+    from onnxlint.config.project import Project
+
+    planner = Planner(Project(flags["config"], flags["isolated"]), layer, flags["force_exclude"])
+    jobs = planner.plan(flags["paths"], fix, diagram=flags["style"] == "html")
+    if not (jobs or planner.excluded or planner.failures):
+        print_warning(f"found no .onnx file under {listing(flags['paths'] or ['.'])}")
+    if flags["no_baseline"]:
+        jobs = [replace(job, baseline=None) for job in jobs]
+    reporter = Reporter(flags["style"], flags["report_file"], flags["verbose"], jobs)
+    batch = Batch(jobs, planner.failures, flags.get("write_baseline", False))
+    batch.run(flags["jobs"])
+    reporter.report(batch.results, batch.failures)
+    return batch.status

@@ -1,0 +1,74 @@
+"""Render the results in the chosen format, and send them where the user asked."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from onnxlint.cli.console import print_report
+from onnxlint.cli.plan import Job
+from onnxlint.errors import OnnxlintError
+from onnxlint.files.staging import write_text
+from onnxlint.report.github import render_github
+from onnxlint.report.json import render_json
+from onnxlint.report.text import render_text
+from onnxlint.results import Failure, Result
+
+_MODEL_SUFFIXES = (".onnx", ".data", ".onnx_data")
+
+
+class Reporter:
+    def __init__(self, style: str, file: Path | None, verbose: bool, jobs: Sequence[Job]) -> None:
+        self._style, self._verbose = style, verbose
+        self._file = None if file == Path("-") else file
+        if self._file is not None:
+            _guard(self._file, jobs)
+
+    def report(self, results: Sequence[Result], failures: Sequence[Failure]) -> None:
+        if self._file is None:
+            print_report(self._render(results, failures))
+        elif results or not failures:
+            write_text(self._file, click.unstyle(self._render(results, failures)))
+
+    def _render(self, results: Sequence[Result], failures: Sequence[Failure]) -> str:
+        if self._style == "html":
+            from onnxlint.report.html import render_html
+
+            return render_html(results)
+        if self._style == "sarif":
+            from onnxlint.report.sarif import render_sarif
+
+            return render_sarif(results, failures)
+        if self._style == "text":
+            return render_text(results, self._verbose, failures)
+        return (render_json if self._style == "json" else render_github)(results, failures)
+
+
+def _guard(path: Path, jobs: Sequence[Job]) -> None:
+    """`--output` is one slip away from `-o`, and a report must never replace a model."""
+    real = os.path.realpath(path)
+    models = [job.path for job in jobs] + [j.fix.output for j in jobs if j.fix and j.fix.output]
+    is_model = path.suffix.lower() in _MODEL_SUFFIXES or real in map(os.path.realpath, models)
+    if not os.path.isdir(path) and (is_model or _is_binary(path)):  # noqa: PTH112
+        advice = "; use -o for that" if any(job.fix for job in jobs) else ""
+        raise OnnxlintError(f"--output is for the report, and {path} names a model or data{advice}")
+    baselines = {os.path.realpath(job.baseline) for job in jobs if job.baseline}
+    if path.suffix.lower() == ".toml" or real in baselines:
+        raise OnnxlintError(f"--output is for the report, and {path} names a file of settings")
+    if os.path.isdir(path):  # noqa: PTH112
+        raise OnnxlintError(f"cannot write {path}: it is a folder")
+    if not os.path.isdir(path.parent):  # noqa: PTH112
+        raise OnnxlintError(f"cannot write {path}: there is no folder {path.parent}")
+
+
+def _is_binary(path: Path) -> bool:
+    """Weights go by any name, and no report holds control characters."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                head = file.read(4096)
+            is_utf16 = head.startswith(b"\xff\xfe")  # As PowerShell's `>` saves a report.
+            return not is_utf16 and any(byte < 9 for byte in head)
+    return False

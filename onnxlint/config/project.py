@@ -1,0 +1,87 @@
+"""Which config governs a path, and which models lie under a folder."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from onnxlint.config.file import Config, read_config
+from onnxlint.config.layer import Layer
+from onnxlint.config.patterns import absolute, relative
+from onnxlint.errors import OnnxlintError
+
+_FOREIGN_FOLDERS = ("node_modules", "site-packages", "dist-packages", "__pycache__")
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+
+
+class Project:
+    def __init__(self, config_file: Path | None = None, isolated: bool = False) -> None:
+        self._searches = config_file is None and not isolated
+        self._chosen = read_config(config_file) if config_file else None
+        if config_file and self._chosen is None:
+            raise OnnxlintError(f"{config_file} has no [tool.onnxlint]")
+        self._nearest: dict[Path, Config | None] = {}
+
+    def config_in(self, folder: Path) -> Config | None:
+        """The nearest config at or above a folder; failing that, the working folder's."""
+        if not self._searches:
+            return self._chosen
+        return self._search(absolute(folder)) or self._search(Path.cwd())
+
+    def layers(self, model: Path) -> list[Layer]:
+        config = self.config_in(model.parent)
+        return [layer for layer in config.layers if layer.governs(model)] if config else []
+
+    def is_excluded(self, path: Path) -> bool:
+        """Whether a search from above would never reach the path, for `exclude`."""
+        return any(map(self._excludes, (absolute(path), *absolute(path).parents)))
+
+    def models_under(
+        self, folder: Path, on_error: Callable[[OSError], None] | None = None
+    ) -> Iterator[Path]:
+        for parent, folders, files in os.walk(folder, onerror=on_error):
+            folders[:] = [name for name in sorted(folders) if self._is_ours(Path(parent, name))]
+            for name in sorted(files):
+                is_model = name.lower().endswith(".onnx") and not name.startswith(".")
+                if is_model and not self._excludes(path := Path(parent, name)):
+                    yield path
+
+    def _is_ours(self, folder: Path) -> bool:
+        return not (
+            folder.name.startswith(".")
+            or folder.name in _FOREIGN_FOLDERS
+            or any(os.path.lexists(folder / mark) for mark in _ENVIRONMENT_MARKS)
+            or self._excludes(folder)
+        )
+
+    def _excludes(self, path: Path) -> bool:
+        config = self.config_in(path.parent)
+        return config is not None and config.exclude.match(path)
+
+    def _search(self, folder: Path) -> Config | None:
+        if folder not in self._nearest:
+            config = _config_of(relative(folder, Path()))
+            if config is None and folder.parent != folder:
+                config = self._search(folder.parent)
+            self._nearest[folder] = config
+        return self._nearest[folder]
+
+
+def _config_of(folder: Path) -> Config | None:
+    own, shared = folder / "onnxlint.toml", folder / "pyproject.toml"
+    with suppress(OSError):
+        if own.is_file():
+            return read_config(own)
+        # What is wrong with a pyproject.toml that never mentions us is not ours to report.
+        if shared.is_file() and b"onnxlint" in shared.read_bytes().replace(b"\0", b""):
+            return read_config(shared)
+    return None
+
+
+def is_output_of_fix(path: Path, targets: Iterable[str]) -> bool:
+    """NAME.TARGET.onnx beside NAME.onnx, perhaps with a release or a part's number."""
+    names = "|".join(map(re.escape, targets))
+    match = re.fullmatch(rf"(.+)\.(?:{names})(?:-[0-9][\w.]*?)?(?:\.part[0-9]+)?\.onnx", path.name)
+    sources = (f"{match[1]}{suffix}" for suffix in (".onnx", ".ONNX")) if match else ()
+    return any(path.with_name(source).is_file() for source in sources)

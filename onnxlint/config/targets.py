@@ -1,0 +1,74 @@
+"""Give each target the options that suit it. One that suits no target is a mistake."""
+
+from collections.abc import Iterable, Sequence
+
+from onnxlint.errors import OnnxlintError, did_you_mean
+from onnxlint.tables.files import locate
+from onnxlint.tables.options import option_name, settle_options
+from onnxlint.tables.schema import Table
+from onnxlint.tables.target import Target, load_table
+
+
+class Targets:
+    """Loads each table once, and compiles it once for each set of options."""
+
+    def __init__(self) -> None:
+        self._tables: dict[str, Table] = {}
+        self._targets: dict[tuple[str, str], Target] = {}
+
+    def table(self, spec: str) -> Table:
+        if spec not in self._tables:
+            self._tables[spec] = load_table(spec)
+        return self._tables[spec]
+
+    def load(self, specs: Sequence[str], options: Sequence[tuple[str, object]]) -> list[Target]:
+        """Of several values for an option, a target takes the last that it accepts."""
+        if len(specs) > 1:
+            specs = list({locate(spec).resolve(): spec for spec in specs}.values())
+        targets = []
+        for spec in specs:
+            table = self.table(spec)
+            given = {
+                name: value
+                for key, value in options
+                if (name := _name_in(table, key)) and not _refusal(table, name, value)
+            }
+            if (identity := (spec, repr(given))) not in self._targets:
+                self._targets[identity] = Target(spec, table, given)
+            targets.append(self._targets[identity])
+        return targets
+
+    def mistake(self, key: str, value: object, specs: Iterable[str]) -> str | None:
+        """Why no target among `specs` takes an option; None if one does."""
+        tables, refusals = [], []
+        for spec in specs:
+            tables.append(table := self.table(spec))
+            if name := _name_in(table, key):
+                if not (refusal := _refusal(table, name, value)):
+                    return None
+                refusals.append(refusal)
+        if refusals:
+            return min(refusals, key=lambda refusal: "did you mean" not in refusal)
+        names = list(dict.fromkeys(table.name for table in tables))
+        scope, dot, name = key.rpartition(".")
+        if dot and scope not in names:
+            return f"the option '{key}' is for no target in use{did_you_mean(scope, names)}"
+        known = {option for t in tables if scope in ("", t.name) for option in t.options}
+        hint = did_you_mean(option_name(name), known) if known else "; it has none"
+        if len(names) == 1 or dot:
+            return f"'{scope or names[0]}' has no option '{name}'{hint}"
+        return f"no target has the option '{key}'{hint if known else ''}"
+
+
+def _name_in(table: Table, key: str) -> str | None:
+    """The table's own name for an option, which `TARGET.` in front keeps from other targets."""
+    name = option_name(key.removeprefix(f"{table.name}."))
+    return name if name in table.options else None
+
+
+def _refusal(table: Table, name: str, value: object) -> str | None:
+    try:
+        settle_options(table, {name: value})
+    except OnnxlintError as error:
+        return str(error)
+    return None
