@@ -1,9 +1,11 @@
 """One look at a model for a target. Every answer is worked out when first asked for."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from onnxlint.checking.problem import SEVERITY_OF, Problem
+from onnxlint.graph.folding import folds_away
 from onnxlint.graph.ir import Node
 from onnxlint.graph.model import Model
 from onnxlint.registry import registry
@@ -19,6 +21,10 @@ class Placement:
     """The CPU nodes that stand between subgraphs."""
     surplus: list[list[Node]] = field(default_factory=list)
     """Groups that the accelerator could run, but that are over its limit on subgraphs."""
+    fused: Collection[Node] = ()
+    """The nodes that are offloaded as parts of a pattern, whatever the user's lists say."""
+    without: "Callable[[Collection[Node]], Placement] | None" = None
+    """The placement if these nodes were kept on the CPU too."""
 
 
 class Survey:
@@ -58,6 +64,8 @@ class Survey:
     def judge(self, node: Node) -> list[Problem]:
         """The problems of a node as the graph stands now. Unlike `verdict`, never remembered."""
         if node.breaches or node.graph.is_dormant:
+            return []
+        if self.target.table.folds_constants and folds_away(node):
             return []
         problems: list[Problem] = []
         is_fused: bool | None = None

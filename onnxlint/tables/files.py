@@ -1,7 +1,8 @@
 """Find a table's TOML files and merge each onto those that it extends."""
 
+import re
 import tomllib
-from functools import cache
+from functools import cache, lru_cache
 from importlib import resources
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from onnxlint.plugins import entry_points
 from onnxlint.tables.schema import FORMAT, Index
 
 BASE = "onnx"
+_ROW_SECTIONS = ("ops", "every_op", "patterns", "rules", "options", "sources")
 Toml = dict[str, Any]
 _Struct = TypeVar("_Struct")
 
@@ -27,9 +29,15 @@ def target_folders() -> dict[str, Path]:
     }
 
 
+@lru_cache(maxsize=64)
+def _parse(text: str) -> Toml:
+    """Releases share most of their files. Merging copies, so nothing changes what is kept here."""
+    return tomllib.loads(text)
+
+
 def read_toml(path: Path) -> Toml:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return dict(_parse(path.read_text(encoding="utf-8-sig")))
     except UnicodeDecodeError as error:
         raise OnnxlintError(f"{path}: not UTF-8 text") from error
     except (OSError, tomllib.TOMLDecodeError, RecursionError) as error:
@@ -61,21 +69,52 @@ def locate(spec: str, relative_to: Path = Path()) -> Path:
         if at:
             raise OnnxlintError(f"the target '{name}' has no releases")
         return folders[name] / "table.toml"
-    spellings = {s: key for key, row in index.releases.items() for s in (key, *row.aliases)}
-    if at and release not in spellings:
+    if (found := _release(index, release) if at else index.default) is None:
         known = ", ".join(index.releases)
         raise OnnxlintError(f"'{name}' has no release '{release}'; choose from {known}")
-    return folders[name] / f"{spellings[release] if at else index.default}.toml"
+    return folders[name] / f"{found}.toml"
+
+
+def _release(index: Index, spelling: str) -> str | None:
+    for name, row in index.releases.items():
+        if spelling in (name, *row.aliases):
+            return name
+    for name in index.releases if index.any_patch else ():
+        if (numbers := _numbers(name)) and _numbers(spelling)[: len(numbers)] == numbers:
+            return name
+    return None
+
+
+def _numbers(release: str) -> list[int]:
+    is_numeric = re.fullmatch(r"[0-9]{1,9}([._][0-9]{1,9})*", release)
+    return list(map(int, re.split("[._]", release))) if is_numeric else []
 
 
 def read_table(path: Path) -> Toml:
     merged: Toml = {}
-    for layer in _layers(locate(BASE), (), set()) + _layers(path, (), {locate(BASE).resolve()}):
-        merged = _merge(merged, layer)
+    base = locate(BASE)
+    for file, layer in _layers(base, (), set()) + _layers(path, (), {base.resolve()}):
+        try:
+            merged = _merge(_with_likenesses(merged, layer), layer)
+        except OnnxlintError as error:
+            raise OnnxlintError(f"{file}: {error}") from error
     return merged
 
 
-def _layers(path: Path, trail: tuple[Path, ...], seen: set[Path]) -> list[Toml]:
+def _with_likenesses(table: Toml, layer: Toml) -> Toml:
+    """An operator that is `like` another starts from a copy of that one's rows."""
+    ops = dict(table.get("ops", {}))
+    for op, operator in layer.get("ops", {}).items():
+        if isinstance(operator, dict) and "like" in operator:
+            if (model := str(operator["like"])) not in ops:
+                raise OnnxlintError(
+                    f"ops.{op}: unknown operator '{model}'{did_you_mean(model, ops)}"
+                )
+            ops[op] = ops[model]
+    return table | {"ops": ops}
+
+
+def _layers(path: Path, trail: tuple[Path, ...], seen: set[Path]) -> list[tuple[Path, Toml]]:
     """The files that make up a table, each once, the most basic first."""
     real = path.resolve()
     if real in trail:
@@ -95,18 +134,34 @@ def _layers(path: Path, trail: tuple[Path, ...], seen: set[Path]) -> list[Toml]:
     ops = validate(own.pop("ops", {}), dict[str, Any], path, "ops")
     # One key may name several operators, with spaces between them.
     rows = [{"ops": dict.fromkeys(key.split(), row)} for key, row in ops.items()]
-    return [*layers, own, *rows]
+    return [*layers, *((path, layer) for layer in (own, *rows))]
 
 
-def _merge(old: Toml, new: Toml) -> Toml:
-    """`false` removes a section, and a row that names its `measure` replaces the old row."""
+def _merge(old: Toml, new: Toml, trail: tuple[str, ...] = ()) -> Toml:
+    """`false` removes a key, and a row that names its `measure` replaces the old row."""
     merged = dict(old)
     for key, value in new.items():
         previous = merged.get(key)
-        if value is False and isinstance(previous, dict):
+        if key == "like" and len(trail) == 2 and trail[0] == "ops":
+            continue
+        if value is False and previous is None and _holds_rows(trail):
+            where = ".".join((*trail, key))
+            raise OnnxlintError(f"{where}: there is nothing to remove{did_you_mean(key, old)}")
+        if value is False and previous is not None and not _is_truth(key, previous, trail):
             del merged[key]
-        elif isinstance(value, dict) and isinstance(previous, dict) and "measure" not in value:
-            merged[key] = _merge(previous, value)
+        elif isinstance(value, dict) and "measure" not in value:
+            merged[key] = _merge(
+                previous if isinstance(previous, dict) else {}, value, (*trail, key)
+            )
         else:
             merged[key] = value
     return merged
+
+
+def _holds_rows(trail: tuple[str, ...]) -> bool:
+    return trail[-1:] == ("require",) or trail in [(section,) for section in _ROW_SECTIONS]
+
+
+def _is_truth(key: str, previous: object, trail: tuple[str, ...]) -> bool:
+    """Whether `false` is a value in this place."""
+    return isinstance(previous, bool) or key == "equals" or trail[-1:] == ("when",)

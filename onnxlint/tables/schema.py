@@ -99,6 +99,8 @@ class Table(Section, kw_only=True):
     notes: list[str] = []
     refusal: Effect = "reject"
     freezes_defaults: bool = False
+    folds_constants: bool = False
+    """Whether the toolchain folds constants before it looks at nodes."""
     prefer: list[str] = []
     effects: dict[Effect, str] = {}
     sources: dict[str, Source] = {}
@@ -120,3 +122,5 @@ class Index(Section, kw_only=True):
     format: int
     default: str
     releases: dict[str, Release]
+    any_patch: bool = False
+    """Whether numbers that begin with a release's name it too, as `01_02_07` does `1.2`."""

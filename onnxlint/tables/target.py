@@ -84,10 +84,10 @@ class Target:
                 _known(name, registry().rewrites, "rewrite")
 
     def setting(self, value: int | str) -> int:
-        """A number in a table, or the option that the table names in its place."""
+        """A number in a table, or the option that the table names in its place; 0 if unset."""
         if isinstance(value, int):
             return value
-        return int(_known(value.removeprefix("option:"), self.options, "option"))
+        return int(_known(value.removeprefix("option:"), self.options, "option") or 0)
 
     def _settings(self, data: object, schema: type[Section]) -> Any:
         settings = files.validate(data, schema, "invalid settings")

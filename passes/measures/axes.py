@@ -83,6 +83,32 @@ def perm_pairs(node: Node) -> int:
     return sum(b == a + 1 for a, b in pairwise(operands.permutation(node)))
 
 
+@measure("perm-pairs-from-start", "the number of axes that keep their predecessor or stay first")
+def perm_pairs_from_start(node: Node) -> int:
+    """As `perm-pairs`, with one more if axis 0 stays first."""
+    return perm_pairs(node) + (perm_at(node, 0) == 0)
+
+
+@measure("perm-position", "the new place of axis {}")
+def perm_position(node: Node, axis: int) -> int | None:
+    """Where a Transpose puts an axis."""
+    order = operands.permutation(node)
+    return order.index(axis) if axis in order else None
+
+
+@measure("moved-axes", "the moved axis")
+def moved_axes(node: Node) -> tuple[int, ...]:
+    """The axes that a Transpose does not leave in place."""
+    order = operands.permutation(node)
+    return tuple(axis - len(order) for place, axis in enumerate(order) if axis != place)
+
+
+@measure("axis-from-front", "the axis")
+def axis_from_front(node: Node) -> int:
+    """The `axis` attribute, counted from the front: 0 is the first."""
+    return node.axis()
+
+
 @measure("size-before-axis", "the product of the axes before `axis`")
 def size_before_axis(node: Node) -> int:
     """How many times the node repeats its work on `axis`."""

@@ -96,3 +96,10 @@ def kernel_is_reversed_plane(node: Node) -> bool:
 def output_plane(node: Node) -> tuple[int, ...]:
     """The output's spatial sizes."""
     return tuple(node.output.dim(axis) for axis in range(2, node.output.rank))
+
+
+@measure("beside-pointwise-conv", "whether a 1x1 Conv is beside it")
+def beside_pointwise_conv(node: Node) -> bool:
+    """Whether a 1x1 convolution feeds the node or reads its result."""
+    beside = (node.inputs[0].producer, *node.output.consumers)
+    return any(other and other.op == "Conv" and set(kernel(other)) == {1} for other in beside)

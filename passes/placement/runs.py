@@ -1,115 +1,131 @@
-"""Subgraphs as unbroken runs of accepted nodes in breadth-first order.
+"""Subgraphs as unbroken runs of accepted nodes, in the order in which the nodes are visited.
 
 Unlike with connected components, a CPU node on one branch also cuts the branches beside it.
 """
 
 import math
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from typing import Literal
 
 from onnxlint.checking.survey import Placement, Survey
 from onnxlint.graph.ir import Node
 from onnxlint.registry import placer
 from onnxlint.tables.schema import Section
 
-from .boundary import boundary
+from .orders import as_onnxruntime_lists, breadth_first
 
 Group = list[Node]
 Fused = dict[Node, Group]
+_ORDERS = {"breadth-first": breadth_first, "onnxruntime": as_onnxruntime_lists}
+
+
+class Division(Section, kw_only=True):
+    """The most nodes in a subgraph: `max_nodes` if it is set, or else one of the defaults."""
+
+    max_nodes: int | str = 0
+    default: int
+    quantized: int | str = 0
+    default_when_quantized: int = 0
 
 
 class Runs(Section, kw_only=True):
     max_subgraphs: int | str
-    max_nodes: int | str | None = None
-    max_nodes_when_quantized: int | None = None
-    quantized: int | str = 0
+    order: Literal["breadth-first", "onnxruntime"] = "breadth-first"
     shape_only_ops: list[str] = []
     """A run of nothing but these is not worth offloading."""
+    division: Division | None = None
     keeps_largest: bool = True
 
 
 @placer("runs", Runs)
 def place(rule: Runs, survey: Survey) -> Placement:
+    order = _ORDERS[rule.order]([node for node in survey.model.graph if node.op != "Constant"])
+    refused = set(filter(survey.falls_back, order))
+    fused = _fused_nodes(order, refused, survey)
+    feeders = {
+        node: {value.producer for value in node.inputs if value and not value.is_constant}
+        for node in order
+        if node not in refused
+    }
+    max_nodes = _max_nodes(rule.division, survey)
+    max_subgraphs = survey.target.setting(rule.max_subgraphs) or len(order)
+
+    def without(denied: Collection[Node]) -> Placement:
+        runs = _runs(order, fused, refused.union(node for node in denied if node not in fused))
+        worthwhile = [run for run in runs if any(n.op not in rule.shape_only_ops for n in run)]
+        groups = _merge(worthwhile, feeders)
+        if max_nodes:
+            groups = [piece for group in groups for piece in _divide(group, max_nodes, fused)]
+        kept, surplus = _keep(groups, max_subgraphs, fused, rule.keeps_largest)
+        return Placement(order, kept, [], surplus, fused, without)
+
+    placement = without(())
+    placement.cuts = _cuts(order, placement.subgraphs + placement.surplus, refused, survey)
+    return placement
+
+
+def _max_nodes(division: Division | None, survey: Survey) -> int | None:
+    if division is None:
+        return None
     setting = survey.target.setting
-    order = breadth_first([node for node in survey.model.graph if node.op != "Constant"])
-    fused = _fused_nodes(order, survey)
-    runs = [
-        run
-        for run in _runs(order, fused, survey)
-        if any(node.op not in rule.shape_only_ops for node in run)
-    ]
-    groups = _merge(runs)
-    limit = rule.max_nodes_when_quantized if setting(rule.quantized) else rule.max_nodes
-    if limit is not None:
-        groups = [piece for group in groups for piece in _divide(group, setting(limit), fused)]
-    kept, surplus = _keep(groups, setting(rule.max_subgraphs), fused, rule.keeps_largest)
-    return Placement(order, kept, _cuts(order, groups, survey), surplus)
+    for_quantized = division.default_when_quantized if setting(division.quantized) else 0
+    return setting(division.max_nodes) or for_quantized or division.default
 
 
-def breadth_first(nodes: list[Node]) -> list[Node]:
-    """One root at a time, each followed by all that it makes ready."""
-    members = set(nodes)
-    waiting = dict.fromkeys(nodes, 0)
-    readers: dict[object, list[Node]] = {}
-    for node in nodes:
-        for value in dict.fromkeys(node.reads()):
-            if value.producer in members:
-                readers.setdefault(value, []).append(node)
-                waiting[node] += 1
-    order: dict[Node, None] = {}
-    for root in [node for node in nodes if not waiting[node]]:
-        queue = deque([root])
-        while queue:
-            order[node := queue.popleft()] = None
-            for value in node.outputs:
-                for reader in readers.get(value, ()):
-                    waiting[reader] -= 1
-                    if not waiting[reader]:
-                        queue.append(reader)
-    return [*order, *(node for node in nodes if node not in order)]  # The rest are in cycles.
-
-
-def _fused_nodes(order: list[Node], survey: Survey) -> Fused:
+def _fused_nodes(order: list[Node], refused: set[Node], survey: Survey) -> Fused:
     fused: Fused = {}
     for pattern in survey.target.patterns:
         for node in order:
-            if match := pattern.ending_at(node):
+            if node.op in pattern.ops and (match := pattern.ending_at(node)):
                 members = list(match.values())
-                if not any(member in fused or survey.falls_back(member) for member in members):
+                if not any(member in fused or member in refused for member in members):
                     fused |= dict.fromkeys(members, members)
     return fused
 
 
-def _runs(order: list[Node], fused: Fused, survey: Survey) -> Iterator[Group]:
+def _runs(order: list[Node], fused: Fused, refused: set[Node]) -> Iterator[Group]:
     run: Group = []
     placed: set[Node] = set()
     for node in order:
-        if node in placed:
-            continue
-        if survey.falls_back(node):
-            yield run
+        if node in refused:
+            if run:
+                yield run
             run = []
-        else:
-            run += (members := fused.get(node, [node]))
-            placed.update(members)
+        elif node not in fused:
+            run.append(node)
+        elif node not in placed:
+            run += fused[node]
+            placed.update(fused[node])
     yield run
 
 
-def _merge(runs: list[Group]) -> list[Group]:
-    """Join each group to another that produces everything that it reads from outside."""
+def _merge(runs: list[Group], feeders: dict[Node, set[Node | None]]) -> list[Group]:
+    """Join each group to another that produces everything that it reads from outside.
+
+    The order decides where a large group is divided later: lowest host first, then lowest guest.
+    """
     groups = dict(enumerate(runs))
     home: dict[Node | None, int] = {node: index for index, run in groups.items() for node in run}
-    changed = True
-    while changed:
-        changed = False
-        for index in list(groups):
-            sources = {home.get(value.producer) for value in boundary(groups[index])[0]}
-            host = min((i for i in groups if i != index), default=None) if not sources else None
-            host = sources.pop() if len(sources) == 1 else host
-            if host is not None:
-                home |= dict.fromkeys(groups[index], host)
-                groups[host] += groups.pop(index)
-                changed = True
+    sources = {
+        index: {home.get(feeder, -1) for node in run for feeder in feeders[node]} - {index}
+        for index, run in groups.items()
+    }
+    # A group that reads a graph input or a CPU result is never absorbed.
+    sources = {index: found for index, found in sources.items() if -1 not in found}
+    while len(groups) > 1:
+        moves = [
+            (next(iter(found or (other for other in groups if other != guest))), guest)
+            for guest, found in sources.items()
+            if len(found) <= 1
+        ]
+        if not moves:
+            break
+        host, guest = min(moves)
+        groups[host] += groups.pop(guest)
+        del sources[guest]
+        for index, found in sources.items():
+            if guest in found:
+                sources[index] = (found | {host}) - {guest, index}
     return list(groups.values())
 
 
@@ -137,7 +153,7 @@ def _keep(
     return [groups[i] for i in kept], [g for i, g in enumerate(groups) if i not in kept]
 
 
-def _cuts(order: list[Node], groups: list[Group], survey: Survey) -> list[Node]:
+def _cuts(order: list[Node], groups: list[Group], refused: set[Node], survey: Survey) -> list[Node]:
     """The refused nodes that are visited between nodes of two different groups."""
     home = {node: index for index, group in enumerate(groups) for node in group}
     cuts: list[Node] = []
@@ -147,7 +163,7 @@ def _cuts(order: list[Node], groups: list[Group], survey: Survey) -> list[Node]:
         if node in home:
             cuts += pending if last not in (None, home[node]) else ()
             pending, last = [], home[node]
-        elif survey.falls_back(node):
+        elif node in refused:
             pending.append(node)
     # Those with a fault of their own come before those that only follow a dynamic shape.
     return sorted(cuts, key=lambda node: all(problem.muted for problem in survey.verdict(node)))
