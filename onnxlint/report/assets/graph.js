@@ -1,0 +1,314 @@
+// One graph: an overview strip of every node, and below it the open part of the outline.
+
+const NODE = { width: 188, height: 46 };
+const FOLD = { width: 260, height: 66 };
+const FEW_BOXES = 8;
+const MOST_VISIBLE = 160;
+const SUBGRAPH_COLOURS = 4;
+
+const isFold = (box) => box.parts !== undefined;
+
+class Graph {
+  /** `view` is as html.py writes it. `panel` holds the filters and shows what is selected. */
+  constructor(view, panel) {
+    Object.assign(this, { view, panel, nodes: view.nodes, opened: [], selected: null, zoom: 1 });
+    this.nodes.forEach((node, start) => {
+      Object.assign(node, { start, stop: start + 1, findings: [], readers: [] });
+    });
+    for (const node of this.nodes) for (const s of node.sources) this.nodes[s].readers.push(node);
+    this.findings = view.groups.flatMap((group) => group.cases.map((c) => ({ ...c, group })));
+    for (const finding of this.findings) {
+      for (const position of finding.at) this.nodes[position].findings.push(finding);
+    }
+    this.root = this.adopt(view.outline, null);
+    this.element = this.build();
+  }
+
+  adopt(part, parent) {
+    if (typeof part === "number") return Object.assign(this.nodes[part], { parent });
+    const fold = { ...part, parent };
+    fold.parts = part.parts.map((inner) => this.adopt(inner, fold));
+    return fold;
+  }
+
+  build() {
+    const tool = (text, title, onclick) => h("button.tool", { title, ariaLabel: title, onclick }, text);
+    this.strip = h("canvas.strip", { title: "Every node in order. Click to go there." });
+    this.strip.onclick = (event) => {
+      const node = this.nodes[Math.floor((event.offsetX / this.strip.clientWidth) * this.nodes.length)];
+      if (node) this.reveal(node);
+    };
+    this.sheet = h("div.sheet");
+    this.frame = h("div.frame", {}, this.sheet);
+    this.viewport = h("div.viewport", { tabIndex: 0 }, this.frame);
+    this.listenToPointer();
+    const tools = h("div.tools", {},
+      tool("+", "Zoom in", () => this.zoomTo(this.zoom * 1.25)),
+      tool("\u2212", "Zoom out", () => this.zoomTo(this.zoom / 1.25)),
+      tool("Fit", "Fit the graph", () => this.zoomTo(this.fittingZoom())),
+      this.root.parts.some(isFold) && tool("Fold", "Fold everything", () => this.reset()));
+    return h("section.graph", {}, this.heading(), this.strip, h("div.stage", {}, this.viewport, tools));
+  }
+
+  heading() {
+    const { label, partition } = this.view;
+    const cuts = this.nodes.filter((node) => node.cuts).length;
+    const summary = partition
+      ? `${number(partition.offloaded)} of ${count(partition.nodes, "node")} offloaded in ` +
+        count(partition.subgraphs, "subgraph")
+      : count(this.nodes.length, "node");
+    return h("h2", {}, label && h("span.label", {}, label), h("span", {}, summary),
+      cuts > 0 && h("span.cuts", {}, `${number(cuts)} cutting`));
+  }
+
+  listenToPointer() {
+    const { viewport } = this;
+    viewport.onpointerdown = (event) => {
+      if (event.pointerType !== "mouse" || event.target.closest("button")) return;
+      const onScrollbar = event.offsetX >= viewport.clientWidth || event.offsetY >= viewport.clientHeight;
+      if (event.target !== viewport || !onScrollbar) viewport.setPointerCapture(event.pointerId);
+    };
+    viewport.onpointermove = (event) => {
+      if (viewport.hasPointerCapture(event.pointerId) && event.pointerType === "mouse") {
+        viewport.scrollBy(-event.movementX, -event.movementY);
+      }
+    };
+    viewport.addEventListener("wheel", (event) => {
+      if (!event.ctrlKey && !event.metaKey) return;
+      event.preventDefault();
+      this.zoomTo(this.zoom * Math.exp(-Math.max(-25, Math.min(25, event.deltaY)) / 120));
+    }, { passive: false });
+  }
+
+  /** The class that colours a node: where it runs, or without a partition how bad it is. */
+  colourOf(node) {
+    if (!this.view.partition) return worst(this.shownFindings(node)) ?? "clean";
+    if (node.subgraph !== null) return `subgraph-${node.subgraph % SUBGRAPH_COLOURS}`;
+    return node.cuts ? "cut" : "cpu";
+  }
+
+  placeOf(node) {
+    if (!this.view.partition) return null;
+    return node.subgraph !== null ? `subgraph ${node.subgraph + 1}` : node.cuts ? "CPU, cuts" : "CPU";
+  }
+
+  members = (box) => this.nodes.slice(box.start, box.stop);
+
+  shownFindings(box) {
+    return this.members(box).flatMap((node) => node.findings).filter(this.panel.shows);
+  }
+
+  visible(fold = this.root) {
+    return fold.parts.flatMap((part) => (this.opened.includes(part) ? this.visible(part) : [part]));
+  }
+
+  /** The first sight. Of a few folds and nothing else, the first with findings is open. */
+  start() {
+    const { parts } = this.root;
+    const first = parts.length === 1 ? parts[0] : parts.find((part) => this.shownFindings(part).length);
+    this.reset(first && parts.length <= FEW_BOXES && parts.every(isFold) ? [first] : []);
+  }
+
+  reset(opened = []) {
+    this.opened = opened;
+    this.layOut();
+    this.zoomTo(Math.max(0.8, this.fittingZoom()));
+    if (!this.boxes.length) return;
+    this.viewport.scrollTo(this.boxes[0].place.x * this.zoom - this.viewport.clientWidth / 2, 0);
+  }
+
+  /** Open the folds around `box`. Layout is slow on many boxes, so the oldest others close. */
+  openAround(box) {
+    const path = [];
+    for (let fold = box.parent; fold.parent; fold = fold.parent) path.push(fold);
+    if (path.every((fold) => this.opened.includes(fold))) return;
+    this.opened = [...this.opened.filter((fold) => !path.includes(fold)), ...path];
+    while (this.visible().length > MOST_VISIBLE && !path.includes(this.opened[0])) this.opened.shift();
+    this.layOut();
+  }
+
+  /** Open or close a fold, and keep it where it is on the screen. */
+  toggle(fold) {
+    const firstBox = () => this.boxes.find((box) => box.start === fold.start);
+    const old = firstBox().element.getBoundingClientRect();
+    if (this.opened.includes(fold)) {
+      this.opened = this.opened.filter((f) => f.start < fold.start || f.stop > fold.stop || this.holds(f, fold));
+      this.layOut();
+    } else {
+      this.openAround(fold.parts[0]);
+    }
+    const { element } = firstBox();
+    const now = element.getBoundingClientRect();
+    this.viewport.scrollBy(now.x + now.width / 2 - old.x - old.width / 2, now.y - old.y);
+    element.focus({ preventScroll: true });
+  }
+
+  holds = (fold, box) => box.parent !== null && (box.parent === fold || this.holds(fold, box.parent));
+
+  reveal(node) {
+    this.openAround(node);
+    this.panel.select(this, node);
+    node.element.scrollIntoView({ block: "center", inline: "center" });
+  }
+
+  /** The edges between boxes. One that touches a fold is left out if a longer path implies it. */
+  links() {
+    const owner = this.boxes.flatMap((box, index) => Array(box.stop - box.start).fill(index));
+    const ancestors = [];
+    return this.boxes.flatMap((box, index) => {
+      const sources = new Set(this.members(box).flatMap((node) => node.sources.map((s) => owner[s])));
+      sources.delete(index);
+      const implied = new Set([...sources].flatMap((source) => [...(ancestors[source] ?? [])]));
+      ancestors.push(new Set([...implied, ...sources]));
+      const isDrawn = (s) => !implied.has(s) || !(isFold(box) || isFold(this.boxes[s]));
+      return [...sources].filter(isDrawn).map((source) => [source, index]);
+    });
+  }
+
+  layOut() {
+    this.boxes = this.visible();
+    const layout = new dagre.graphlib.Graph();
+    const ranksep = this.boxes.length > 16 ? 36 : 22;
+    layout.setGraph({ nodesep: 18, edgesep: 10, ranksep, marginx: 32, marginy: 22 });
+    this.boxes.forEach((box, index) => layout.setNode(`${index}`, { ...(isFold(box) ? FOLD : NODE) }));
+    for (const [from, to] of this.links()) layout.setEdge(`${from}`, `${to}`, {});
+    if (this.boxes.length) dagre.layout(layout);
+    const { width = 0, height = 0 } = layout.graph();
+    this.size = { width, height };
+    this.boxes.forEach((box, index) => (box.place = layout.node(`${index}`)));
+    this.edges = layout.edges().map((edge) => {
+      const [from, to] = [this.boxes[edge.v], this.boxes[edge.w]];
+      const d = curve(from.place, layout.edge(edge).points, to.place);
+      return { from, to, element: svg("path", { d }) };
+    });
+    this.paint();
+    this.zoomTo(this.zoom);
+  }
+
+  paint() {
+    const lines = fill(svg("svg", this.size), this.edges.map((edge) => edge.element));
+    fill(this.sheet, lines, this.boxes.map((box) => [this.drawBox(box), this.drawCloser(box)]));
+    this.mark(this.selected);
+  }
+
+  drawBox(box) {
+    const findings = this.shownFindings(box);
+    const badge = findings.length > 0 &&
+      h(`span.badge.${worst(findings)}`, { title: count(findings.length, "finding") }, number(findings.length));
+    const element = isFold(box) ? this.drawFold(box, badge) : this.drawNode(box, badge);
+    element.classList.toggle("dimmed", this.panel.isFiltering() && !findings.length);
+    const { x, y, width, height } = box.place;
+    return (box.element = position(element, { left: x - width / 2, top: y - height / 2, width, height }));
+  }
+
+  drawNode(node, badge) {
+    const onclick = () => this.panel.select(this, node);
+    return h(`button.box.node.${this.colourOf(node)}`, { onclick, title: `${node.name}\n${node.output}` },
+      h("span.line", {}, h("b", {}, node.op_type), h("small", {}, this.placeOf(node))),
+      h("span.line", {}, h("span.name", {}, tail(node.name, node.is_new ? 20 : 25)),
+        node.is_new && h("small.new", {}, "new")),
+      badge);
+  }
+
+  drawFold(fold, badge) {
+    const members = this.members(fold);
+    const colours = groupBy(members, (node) => this.colourOf(node));
+    const places = new Set(members.map((node) => this.placeOf(node)));
+    const cuts = colours.get("cut") ?? [];
+    const isUniform = colours.size === 1 && places.size === 1;
+    const mostly = (nodes) => largestFirst(groupBy(nodes, (node) => node.op_type))
+      .slice(0, 4).map(([op, alike]) => (alike.length > 1 ? `${op} \u00d7${alike.length}` : op)).join(", ");
+    const bar = [...colours].sort(([a], [b]) => b.localeCompare(a)).map(([colour, nodes]) => {
+      const share = h(`i.${colour}`);
+      share.style.flexGrow = nodes.length;
+      return share;
+    });
+    const span = fold.scope || [members[0], members.at(-1)].map((node) => moduleOf(node.name)).join(" to ");
+    const title = `${members[0].name}\nto ${members.at(-1).name}\nClick to unfold.`;
+    const colour = isUniform ? this.colourOf(members[0]) : "mixed";
+    return h(`button.box.fold.${colour}`, { title, ariaExpanded: "false", onclick: () => this.toggle(fold) },
+      h("span.line", {}, h("b", {}, `\u25b8 ${count(members.length, "node")}`),
+        isUniform ? h("small", {}, [...places][0]) : cuts.length > 0 && h("small.cuts", {}, `${number(cuts.length)} cutting`)),
+      h("span.line", {}, h("span.ops", {}, mostly(cuts.length ? cuts : members))),
+      h("span.line", {}, h("span.name", {}, tail(span, 35))),
+      !isUniform && h("span.bar", {}, bar),
+      badge);
+  }
+
+  /** The first box of an open fold carries the button that closes it. */
+  drawCloser(box) {
+    const fold = box.parent;
+    if (fold === this.root || fold.parts[0] !== box) return null;
+    const title = `Fold these ${count(fold.stop - fold.start, "node")}`;
+    const closer = h("button.closer", { title, ariaLabel: title, onclick: () => this.toggle(fold) }, "\u2212");
+    const { x, y, width, height } = box.place;
+    return position(closer, { left: x - width / 2 - 10, top: y - height / 2 - 9 });
+  }
+
+  mark(node) {
+    this.selected = node;
+    for (const box of this.boxes) box.element.classList.toggle("selected", box === node);
+    for (const { from, to, element } of this.edges) {
+      element.classList.toggle("selected", from === node || to === node);
+    }
+    this.paintStrip();
+  }
+
+  paintStrip() {
+    const { strip, nodes } = this;
+    Object.assign(strip, { width: strip.clientWidth * devicePixelRatio, height: 1 });
+    const [context, theme] = [strip.getContext("2d"), getComputedStyle(strip)];
+    const step = strip.width / nodes.length;
+    const colours = groupBy(nodes, (node) => this.colourOf(node));
+    // Where nodes share a pixel, the one that matters most is drawn last.
+    const weight = (colour) => ["advice", "warning", "error", "cut"].indexOf(colour);
+    for (const [colour, alike] of [...colours].sort(([a], [b]) => weight(a) - weight(b))) {
+      context.fillStyle = theme.getPropertyValue(`--${colour}`);
+      for (const node of alike) context.fillRect(Math.floor(node.start * step), 0, Math.ceil(step), 1);
+    }
+    context.fillStyle = theme.getPropertyValue("--text");
+    if (this.selected) context.fillRect((this.selected.start + 0.5) * step - 1, 0, 3, 1);
+  }
+
+  fittingZoom() {
+    const { clientWidth, clientHeight } = this.viewport;
+    return Math.min(1, (clientWidth - 1) / this.size.width, (clientHeight - 1) / this.size.height);
+  }
+
+  zoomTo(zoom) {
+    const { viewport, frame } = this;
+    const x = (viewport.scrollLeft + viewport.clientWidth / 2) / viewport.scrollWidth;
+    const y = (viewport.scrollTop + viewport.clientHeight / 2) / viewport.scrollHeight;
+    this.zoom = Math.max(0.05, Math.min(2, zoom));
+    this.sheet.style.transform = `scale(${this.zoom})`;
+    position(frame, { width: this.size.width * this.zoom, height: this.size.height * this.zoom });
+    viewport.scrollTo(
+      x * viewport.scrollWidth - viewport.clientWidth / 2,
+      y * viewport.scrollHeight - viewport.clientHeight / 2);
+  }
+}
+
+/** The outermost part of a node's name, as "/layer1" of "/layer1/conv/Conv". */
+const moduleOf = (name) => tail(name.match(/^\/?[^/]*/)[0], 15);
+
+function position(element, pixels) {
+  for (const [side, value] of Object.entries(pixels)) element.style[side] = `${value}px`;
+  return element;
+}
+
+/** From the foot of one box to the head of another, through the layout's bends, with an arrow. */
+function curve(from, bends, to) {
+  const inner = bends.slice(1, -1);
+  const port = (box, toward, side) => ({
+    x: Math.max(box.x - box.width / 3, Math.min(box.x + box.width / 3, toward.x)),
+    y: box.y + (side * box.height) / 2,
+  });
+  const end = port(to, inner.at(-1) ?? from, -1);
+  const points = [port(from, inner[0] ?? to, 1), ...inner, { x: end.x, y: end.y - 4 }];
+  const middles = inner.map((p, i) => {
+    const next = points[i + 2];
+    const stop = i === inner.length - 1 ? next : { x: (p.x + next.x) / 2, y: (p.y + next.y) / 2 };
+    return `Q${p.x},${p.y} ${stop.x},${stop.y}`;
+  });
+  return `M${points[0].x},${points[0].y}${middles.join("")}L${end.x},${end.y - 1}m-3.5,-4l3.5,4l3.5,-4`;
+}
