@@ -1,0 +1,65 @@
+"""Find a minimal set of nodes that fails, in few tries.
+
+Each round takes the nodes still in doubt, nearest to the needed ones first, and bisects for the
+shortest run of them that completes a failure. The last of that run is needed, and everything after
+it is dropped. So k needed nodes among n cost about k log n tries, and neighbours cost less.
+"""
+
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+Item = TypeVar("Item", bound=Hashable)
+Fails = Callable[[list[Item]], bool]
+
+
+def minimize(
+    items: Sequence[Item], neighbours: Mapping[Item, Iterable[Item]], fails: Fails[Item]
+) -> list[Item]:
+    """A failing subset of `items`, which fail together, from which no one item can be dropped."""
+    needed: list[Item] = []
+    doubtful, guesses = list(items), list[int]()
+    while doubtful and (length := _shortest_run(needed, doubtful, guesses, fails)):
+        dropped_none = length == len(doubtful)
+        needed.append(doubtful[length - 1])
+        distance = _distances(needed, neighbours)
+        doubtful = sorted(doubtful[: length - 1], key=lambda item: distance.get(item, len(items)))
+        guesses = [0, sum(distance.get(item) == 1 for item in doubtful)]
+        if dropped_none and len(needed) > 1:  # A failure of sheer size needs node after node.
+            guesses.insert(0, len(doubtful) - 1)
+    return _drop_singly(needed, fails)
+
+
+def _shortest_run(
+    needed: list[Item], doubtful: list[Item], guesses: list[int], fails: Fails[Item]
+) -> int:
+    passing, failing = -1 if needed else 0, len(doubtful)
+    while failing - passing > 1:
+        length = next((g for g in guesses if passing < g < failing), (passing + failing) // 2)
+        if fails(needed + doubtful[:length]):
+            failing = length
+        else:
+            passing = length
+    return failing
+
+
+def _distances(sources: list[Item], neighbours: Mapping[Item, Iterable[Item]]) -> dict[Item, int]:
+    distance, queue = dict.fromkeys(sources, 0), deque(sources)
+    while queue:
+        item = queue.popleft()
+        for other in neighbours[item]:
+            if other not in distance:
+                distance[other] = distance[item] + 1
+                queue.append(other)
+    return distance
+
+
+def _drop_singly(needed: list[Item], fails: Fails[Item]) -> list[Item]:
+    """Bisection assumes that adding a node never cures a failure. Compilers do not promise it."""
+    while True:
+        before = len(needed)
+        for item in list(needed):
+            if (rest := [other for other in needed if other != item]) and fails(rest):
+                needed = rest
+        if len(needed) == before:
+            return needed

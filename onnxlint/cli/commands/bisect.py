@@ -1,0 +1,78 @@
+"""The `bisect` command."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from onnxlint.cli import arguments
+from onnxlint.cli.console import print_report
+from onnxlint.words import inert
+
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+@click.command()
+@click.argument("path", type=_PATH)
+@click.option("-o", "--out", type=_PATH, required=True, help="The smallest failing model so far.")
+@click.option(
+    "--run",
+    "command",
+    required=True,
+    metavar="'COMMAND {}'",
+    help="A shell command; {} is the candidate's path.",
+)
+@click.option(
+    "--fail-pattern",
+    metavar="REGEX",
+    help="Failing means this in the output.  [default: a non-zero exit]",
+)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 1e9, min_open=True),
+    metavar="SECONDS",
+    help="End a run and its children after this long.",
+)
+@click.option("--random-weights", is_flag=True, help="Keep your weights out of the result.")
+@click.option("--restart", is_flag=True, help="Do not resume an interrupted search.")
+@click.option(
+    "--input-shape",
+    "input_shapes",
+    multiple=True,
+    metavar="NAME=1x3x224x224",
+    help="The static shape of a dynamic input.",
+)
+@click.option("-t", "--target", metavar="TARGET", help="Check the result for this target.")
+@click.option("-O", "--option", "options", multiple=True, metavar="KEY=VALUE", help="Its option.")
+def bisect(**flags: Any) -> int:
+    """Find a minimal sub-model on which your own compile command still fails."""
+    shapes = arguments.parse_input_shapes(flags["input_shapes"])
+    options = arguments.parse_options(flags["options"])
+    from onnxlint.bisect.bisection import Bisection, BisectSettings
+    from onnxlint.bisect.report import render_text
+    from onnxlint.session import Session
+    from onnxlint.settings import CheckSettings
+    from onnxlint.tables.target import load_target
+
+    target = load_target(flags["target"] or "onnx", options) if flags["target"] or options else None
+    settings = BisectSettings(
+        output=flags["out"],
+        command=flags["command"],
+        fail_pattern=flags["fail_pattern"],
+        timeout=flags["timeout"],
+        input_shapes=shapes,
+        random_weights=flags["random_weights"],
+        restart=flags["restart"],
+    )
+    try:
+        culprits = Bisection(flags["path"], settings, _say).run()
+    except KeyboardInterrupt:
+        _say("The same command resumes the search.")
+        raise
+    findings = Session(settings.output, target, CheckSettings()).check().findings if target else []
+    print_report(render_text(culprits, [f for f in findings if f.severity != "advice"]))
+    return 0
+
+
+def _say(message: str) -> None:
+    click.echo(inert(message), err=True)

@@ -1,0 +1,84 @@
+"""Read a log as users save it, in blocks of plain UTF-8, in constant memory."""
+
+import codecs
+import gzip
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from io import BufferedReader
+from itertools import chain
+from typing import BinaryIO
+
+BLOCK = 1 << 20
+_OVERLAP = 2048
+_ESCAPES = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,2000}\x07?|[()][0-~])")
+_CONTROLS = bytes([*range(9), 11, 12, *range(14, 32), 127])
+_LOOKALIKES = {
+    "\N{LEFT SINGLE QUOTATION MARK}": "'",
+    "\N{RIGHT SINGLE QUOTATION MARK}": "'",
+    "\N{LEFT DOUBLE QUOTATION MARK}": '"',
+    "\N{RIGHT DOUBLE QUOTATION MARK}": '"',
+    "\N{NO-BREAK SPACE}": " ",
+    "\N{ZERO WIDTH NO-BREAK SPACE}": "",
+}
+
+
+@dataclass(frozen=True)
+class Block:
+    first_line: int
+    text: bytes
+    """Whole lines, unless one line is longer than a block."""
+
+
+def blocks(stream: BinaryIO) -> Iterator[Block]:
+    line, pending = 1, b""
+    for chunk in _chunks(stream):
+        pending += chunk
+        if end := pending.rfind(b"\n") + 1:
+            text, pending = pending[:end], pending[end:]
+        elif len(pending) > BLOCK:  # The overlap keeps a phrase at the cut in one piece.
+            text, pending = pending, pending[-_OVERLAP:]
+        else:
+            continue
+        yield Block(line, _plain(text))
+        line += text.count(b"\n")
+    if pending:
+        yield Block(line, _plain(pending))
+
+
+def _chunks(stream: BinaryIO) -> Iterator[bytes]:
+    if isinstance(stream, BufferedReader) and stream.peek(3).startswith(b"\x1f\x8b\x08"):
+        stream = gzip.GzipFile(fileobj=stream)  # type: ignore[assignment]
+    head = stream.read(BLOCK)
+    chunks: Iterator[bytes] = chain([head], iter(lambda: stream.read(BLOCK), b""))
+    if encoding := _wide_encoding(head):
+        chunks = (text.encode() for text in codecs.iterdecode(chunks, encoding, "ignore"))
+    if b"\r" in head and b"\n" not in head and len(head) < BLOCK:
+        chunks = (chunk.replace(b"\r", b"\n") for chunk in chunks)
+    return chunks
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    """UTF-16, if it holds throughout. Where `>>` mixed encodings, dropping zeros reads both."""
+    for encoding in ("utf-16-le", "utf-16-be"):
+        newlines = head.decode(encoding, "ignore").count("\n")
+        if head.startswith("\ufeff".encode(encoding)) or 0 < 4 * head.count(0) >= len(head):
+            narrow = head.count(b"\n") - newlines
+            if newlines and narrow <= newlines // 50:
+                return encoding
+    return None
+
+
+def _plain(text: bytes) -> bytes:
+    if b"\0" in text:
+        text = text.replace(b"\0", b"")
+    if b"\x1b" in text:
+        text = _ESCAPES.sub(b"", text)
+    if b"\r" in text:  # A lone CR redraws a progress bar; it starts no new line in an editor.
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b" ")
+    if not text.isascii():
+        decoded = text.decode(errors="ignore")
+        for lookalike, plain in _LOOKALIKES.items():
+            decoded = decoded.replace(lookalike, plain)
+        text = decoded.encode()
+    return text.translate(None, _CONTROLS)
