@@ -4,6 +4,7 @@ python models/samples.py
 """
 
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -69,5 +70,9 @@ def two_cameras() -> onnx.ModelProto:
 
 
 if __name__ == "__main__":
-    for name, build in SAMPLES.items():
+    import samples  # The other builders register with this copy of the module.
+
+    for path in Path(__file__).parent.glob("*_samples.py"):
+        import_module(path.stem)
+    for name, build in samples.SAMPLES.items():
         onnx.save(build(), Path(__file__).with_name(f"{name}.onnx"))

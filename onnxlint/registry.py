@@ -79,10 +79,12 @@ class Stage(IntEnum):
     FOLD = 1
     """Node rewrites here run from the outputs backward, and win over all others."""
     CONVERT = 2
-    LOWER = 3
-    TIDY = 4
+    FUSE = 3
+    """Node rewrites here take in a node's neighbours, before those are lowered one by one."""
+    LOWER = 4
+    TIDY = 5
     """Node rewrites here need no finding; they are offered the nodes around new ones."""
-    FINISH = 5
+    FINISH = 6
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,7 @@ class Builder:
         self.nodes: list[Node] = []
         self.involved = [node]
         self.option_counts: list[int] = []
+        self.script: tuple[int, ...] = ()
         self.stops_at_first_legal = False
         self.is_a_guess = False
         """Set by a rewrite that is offered everything. Its draft must be legal as it is, and its
@@ -53,7 +54,10 @@ class Builder:
         self.stops_at_first_legal |= first_legal
         turn = len(self.option_counts)
         self.option_counts.append(len(options))
-        return options[self._script[turn] if turn < len(self._script) else 0]
+        self.script += (
+            min(self._script[turn], len(options) - 1) if turn < len(self._script) else 0,
+        )
+        return options[self.script[-1]]
 
     def involve(self, *nodes: Node) -> None:
         """Take neighbours into the rewrite. Its result stands for the last of all the nodes."""
@@ -165,6 +169,8 @@ class Builder:
             return x
         if 0 in shape:
             raise Declined("the tensor is empty")
+        if -1 in shape and x.is_static:
+            return self.reshape(x, [x.size // -math.prod(shape) if n == -1 else n for n in shape])
         return self.op("Reshape", x, shape=tuple(shape))
 
     def transpose(self, x: Value, perm: Sequence[int]) -> Value:

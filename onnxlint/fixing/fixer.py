@@ -60,9 +60,11 @@ class Fixer:
     ) -> None:
         self.model, self.target, self.survey = survey.model, survey.target, survey
         self.inference, self.journal = inference, Journal()
+        self.unsafe = unsafe
         self._search = Search(survey, inference, prefer, unsafe)
         self._wanted, self._checker, self._progress = wanted, checker, progress
         self._untidy: dict[Node, None] = {}
+        self._near_misses: dict[Node, dict[str, str]] = {}
         self._failed: dict[Node, set[str]] = {}
         self._defaults = {
             v for v in self.model.graph.inputs if v.stored and self.model.ir_version >= 4
@@ -104,7 +106,10 @@ class Fixer:
             attempt.banned = self._failed[node]
         for name, crash in attempt.crashes.items():
             self.journal.skipped[Skipped(name, node.label, f"it raised {crash}")] = None
-        if draft is None and stage == Stage.LOWER:
+        if draft is None and stage == Stage.FUSE:
+            self._near_misses[node] = attempt.refusals
+        elif draft is None and stage == Stage.LOWER:
+            attempt.refusals = self._near_misses.get(node, {}) | attempt.refusals
             reasons = attempt.refusals | dict.fromkeys(
                 [*attempt.crashes, *attempt.banned], "it failed"
             )
@@ -194,18 +199,19 @@ class Fixer:
         elif stage == Stage.FOLD:
             known = [node for node in self.survey.nodes if node.output.data is not None]
             nodes = [node for node in reversed(known) if self._has_work(self.survey.verdict(node))]
-        elif stage == Stage.LOWER:
-            nodes = [n for n in self.survey.nodes if self._has_work(self.survey.verdict(n))]
+        elif stage in (Stage.FUSE, Stage.LOWER):
+            offered = (node for node in self.survey.nodes if self._search.tiers(node.op, stage))
+            nodes = [node for node in offered if self._has_work(self.survey.verdict(node))]
         else:
             return
         before = self._edits
-        if nodes:
+        if nodes and stage in (Stage.FOLD, Stage.LOWER):
             self._progress.start("Folding" if stage == Stage.FOLD else "Rewriting", len(nodes))
         for node in nodes:
             self._progress.advance()
             if not self._is_editable(node):
                 continue
-            if stage == Stage.LOWER and not self._has_work(self.survey.judge(node)):
+            if stage in (Stage.FUSE, Stage.LOWER) and not self._has_work(self.survey.judge(node)):
                 continue
             if draft := self.verified_draft(node, node.opset, stage):
                 self.commit(draft)

@@ -1,7 +1,7 @@
 """Find the best legal draft for a node. `check` and `fix` both ask, so they agree."""
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from onnxlint.checking.survey import Survey
@@ -11,10 +11,16 @@ from onnxlint.fixing.draft import Draft
 from onnxlint.fixing.quantization import requantize
 from onnxlint.graph.inference import Inference
 from onnxlint.graph.ir import Node, Unknown, Value
+from onnxlint.graph.operator_inference import signature
 from onnxlint.registry import ANY_OP, Fidelity, Rewrite, Stage, registry
 
 MAX_VARIANTS = 64
 MAX_CHAIN = 6
+# How many nodes one search may build, over all the drafts that it tries.
+MAX_EFFORT = 20_000
+
+Script = tuple[int, ...]
+"""A rewrite's answers to its calls of `Builder.choose`."""
 
 
 @dataclass
@@ -28,6 +34,18 @@ class Attempt:
     banned: set[str] = field(default_factory=set)
     refusals: dict[str, str] = field(default_factory=dict)
     crashes: dict[str, str] = field(default_factory=dict)
+    effort: int = 0
+    dead_ends: set[Hashable] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class _Level:
+    """Where in a search a node is being lowered."""
+
+    attempt: Attempt
+    strict: bool
+    parent: Draft | None = None
+    chain: tuple[Rewrite, ...] = ()
 
 
 class Search:
@@ -37,48 +55,23 @@ class Search:
         self._judge, self._inference, self._unsafe = survey.judge, inference, unsafe
         self._prefer = [*prefer, *survey.target.table.prefer]
         self._tiers: dict[tuple[str, Stage], list[list[Rewrite]]] = {}
+        self._winners: dict[Hashable, tuple[Rewrite, Script]] = {}
 
     def best(self, node: Node, attempt: Attempt) -> Draft | None:
         # For advice alone, a draft must leave nothing to advise, or rewrites could go in circles.
-        strict = attempt.stage == Stage.LOWER and attempt.opset == node.opset
+        strict = attempt.stage in (Stage.FUSE, Stage.LOWER) and attempt.opset == node.opset
         strict = strict and not any(p.is_serious and not p.muted for p in self._judge(node))
-        return self._best(node, attempt, None, (), strict)
-
-    def _best(
-        self,
-        node: Node,
-        attempt: Attempt,
-        parent: Draft | None,
-        chain: tuple[Rewrite, ...],
-        strict: bool,
-    ) -> Draft | None:
-        for tier in self.tiers(node.op, Stage.LOWER if parent else attempt.stage):
-            legal: list[Draft] = []
-            for rewrite in tier:
-                if rewrite in chain or rewrite.name in attempt.banned:
-                    continue
-                try:
-                    drafts = self._legal_drafts(node, rewrite, attempt, parent, chain, strict)
-                    if rewrite.fidelity == Fidelity.UNSAFE and not self._unsafe:
-                        raise Declined("it changes the results slightly: pass --unsafe-fixes")
-                    legal += drafts
-                except Inapplicable:
-                    pass
-                except Declined as refusal:
-                    if parent is None:
-                        attempt.refusals[rewrite.name] = str(refusal)
-                except Exception as error:  # One faulty rewrite must not stop the others.
-                    attempt.crashes[rewrite.name] = f"{type(error).__name__}: {first_line(error)}"
-            if legal:
-                return legal[0] if len(legal) == 1 else min(legal, key=lambda draft: draft.cost)
-        return None
+        attempt.effort, attempt.dead_ends = 0, set()
+        return self._best(node, _Level(attempt, strict))
 
     def tiers(self, op: str, stage: Stage) -> list[list[Rewrite]]:
         """The rewrites for an operator. The first tier with a legal draft wins."""
 
         def rank(rewrite: Rewrite) -> tuple[object, ...]:
+            is_barred = rewrite.fidelity == Fidelity.UNSAFE and not self._unsafe
             place = [*self._prefer, rewrite.name].index(rewrite.name)
-            return rewrite.stage, rewrite.fidelity == Fidelity.UNSAFE, place, rewrite.last_resort
+            is_general = rewrite.last_resort and ANY_OP in rewrite.ops
+            return rewrite.stage, is_barred, place, rewrite.last_resort, is_general
 
         if (op, stage) not in self._tiers:
             stages = (Stage.FOLD, stage) if stage == Stage.LOWER else (stage,)
@@ -102,72 +95,95 @@ class Search:
         except Unknown as gap:
             raise Declined(str(gap)) from gap
 
-    def _legal_drafts(
-        self,
-        node: Node,
-        rewrite: Rewrite,
-        attempt: Attempt,
-        parent: Draft | None,
-        chain: tuple[Rewrite, ...],
-        strict: bool,
-    ) -> list[Draft]:
-        legal, refusals = [], []
-        for b in self._builders(node, attempt.opset):
+    def _best(self, node: Node, level: _Level) -> Draft | None:
+        attempt = level.attempt
+        stage = Stage.LOWER if level.parent else attempt.stage
+        # Networks repeat their layers, so what won for a look-alike is tried first.
+        kind = _kind(node, level) if stage == Stage.LOWER else None
+        if kind in attempt.dead_ends:
+            return None
+        if known := self._winners.get(kind):
+            for draft, _ in self._try(node, known[0], level, known[1]):
+                return draft
+        for tier in self.tiers(node.op, stage):
+            legal = [found for rewrite in tier for found in self._try(node, rewrite, level)]
+            if legal:
+                draft, script = min(legal, key=lambda f: f[0].cost) if legal[1:] else legal[0]
+                if kind is not None and draft.involved == [node] and not attempt.banned:
+                    self._winners[kind] = draft.rewrites[0], script
+                return draft
+        if kind is not None:
+            attempt.dead_ends.add(kind)
+        return None
+
+    def _try(
+        self, node: Node, rewrite: Rewrite, level: _Level, only: Script | None = None
+    ) -> list[tuple[Draft, Script]]:
+        """A rewrite's legal drafts. Where it has none, the attempt learns why."""
+        attempt, legal, refusals = level.attempt, [], []
+        if rewrite in level.chain or rewrite.name in attempt.banned:
+            return []
+        for b in self._builders(node, attempt.opset, only):
             try:
-                draft = self.build(node, rewrite, b)
-                if parent is not None and any(old not in parent.nodes for old in draft.replaced):
-                    raise Inapplicable("it reaches outside the draft")
-                if attempt.alone and parent is None and draft.involved != [node]:
-                    raise Inapplicable("it takes in other nodes")
-                self._legalize(draft, attempt, (*chain, rewrite), strict, b.is_a_guess)
-                legal.append(draft)
-                if b.stops_at_first_legal:
-                    break
+                if attempt.effort > MAX_EFFORT:
+                    raise Declined("the search for a legal form was too long")
+                legal.append((self._legal_draft(node, rewrite, b, level), b.script))
             except Declined as refusal:
-                refusals.append(Inapplicable() if b.is_a_guess else refusal)
-        if not legal:
-            raise min(refusals, key=lambda refusal: isinstance(refusal, Inapplicable))
+                if not (b.is_a_guess or isinstance(refusal, Inapplicable)):
+                    refusals.append(str(refusal))
+            except Exception as error:  # One faulty rewrite must not stop the others.
+                attempt.crashes[rewrite.name] = f"{type(error).__name__}: {first_line(error)}"
+            attempt.effort += len(b.nodes)
+            if legal and b.stops_at_first_legal:
+                break
+        if legal and rewrite.fidelity == Fidelity.UNSAFE and not self._unsafe:
+            attempt.refusals = {rewrite.name: "it needs --unsafe-fixes"} | attempt.refusals
+            return []
+        if refusals and not legal and level.parent is None:
+            attempt.refusals[rewrite.name] = refusals[0]
         return legal
 
-    def _builders(self, node: Node, opset: int) -> Iterator[Builder]:
+    def _builders(self, node: Node, opset: int, only: Script | None) -> Iterator[Builder]:
         """A builder for each way of answering the rewrite's calls to `choose`."""
-        script: list[int] = []
-        for _ in range(MAX_VARIANTS):
+        script = list(only or ())
+        for _ in range(MAX_VARIANTS if only is None else 1):
             yield (b := Builder(node, opset, self._inference, script))
-            script = script + [0] * (len(b.option_counts) - len(script))
+            script = list(b.script)
             while script and script[-1] + 1 >= b.option_counts[len(script) - 1]:
                 script.pop()
             if not script:
                 return
             script[-1] += 1
 
-    def _legalize(
-        self,
-        draft: Draft,
-        attempt: Attempt,
-        chain: tuple[Rewrite, ...],
-        strict: bool,
-        as_it_is: bool,
-    ) -> None:
-        """Lower the draft's own nodes until the target takes them all, or decline."""
-        neighbours = _neighbours(draft) if len(chain) == 1 else ()
+    def _legal_draft(self, node: Node, rewrite: Rewrite, b: Builder, level: _Level) -> Draft:
+        draft, parent, stage = self.build(node, rewrite, b), level.parent, level.attempt.stage
+        if (parent is not None or level.attempt.alone) and draft.replaced != [node]:
+            raise Inapplicable("it takes in other nodes")
+        if stage == Stage.TIDY and draft.cost[0] >= 0:
+            raise Inapplicable("it saves no node")
+        inner = replace(level, parent=draft, chain=(*level.chain, rewrite))
+        can_go_on = not b.is_a_guess and len(inner.chain) < MAX_CHAIN and stage != Stage.TIDY
+        neighbours = _neighbours(draft) if parent is None else ()
         with draft.tried():
-            for member in list(draft.nodes):
-                if member not in draft.graph or draft.vanishes(member):
-                    continue
-                if problems := [p for p in self._judge(member) if strict or p.is_serious]:
-                    can_go_on = (
-                        not as_it_is and len(chain) < MAX_CHAIN and attempt.stage != Stage.TIDY
-                    )
-                    inner = can_go_on and self._best(member, attempt, draft, chain, strict)
-                    if not inner:
-                        why = problems[0].message
-                        raise Declined(f"the {member.op_type} that it needs is refused too: {why}")
-                    draft.absorb(inner)
+            self._lower_members(draft, inner, can_go_on)
             refused = list(filter(self._is_refused, neighbours))
         for neighbour in refused:
             if not self._is_refused(neighbour) and not self._can_follow(draft, neighbour):
                 raise Declined(f"its neighbour '{neighbour.label}' would then be refused")
+        return draft
+
+    def _lower_members(self, draft: Draft, level: _Level, can_go_on: bool) -> None:
+        """Lower the draft's own nodes until the target takes them all, or decline."""
+        for member in list(draft.nodes):
+            if member not in draft.graph or draft.vanishes(member):
+                continue
+            if problems := [p for p in self._judge(member) if level.strict or p.is_serious]:
+                # A dynamic shape is beyond any rewrite's help.
+                can_help = can_go_on and not all(problem.muted for problem in problems)
+                if not (inner := can_help and self._best(member, level)):
+                    why = problems[0].message
+                    raise Declined(f"the {member.op_type} that it needs is refused too: {why}")
+                draft.absorb(inner)
 
     def _is_refused(self, node: Node) -> bool:
         return any(problem.is_serious for problem in self._judge(node))
@@ -178,6 +194,25 @@ class Search:
             return False
         with draft.tried():
             return self.best(neighbour, Attempt(neighbour.opset)) is not None
+
+
+def _kind(node: Node, level: _Level) -> Hashable:
+    """Equal for nodes that the same draft should suit."""
+    operands = tuple(
+        value.array().tobytes() if value.is_readable and value.size == 1 else value.data is None
+        for value in node.inputs
+    )
+    context = [value.is_output for value in node.outputs], [v.is_input for v in node.inputs]
+    chain = tuple(rewrite.name for rewrite in level.chain)
+    return (
+        node.op,
+        signature(node),
+        operands,
+        str(context),
+        level.attempt.opset,
+        level.strict,
+        chain,
+    )
 
 
 def _neighbours(draft: Draft) -> Collection[Node]:

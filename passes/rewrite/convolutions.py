@@ -80,10 +80,11 @@ def lift_to_2d(node: Node, b: Builder) -> Value:
         inputs.append(rearranged(b, weight, (*weight.dims[:2], 1, weight.dim(2)), np.asarray))
     # With a single row, any vertical stride gives the same, and equal strides suit more targets.
     [stride] = window.strides
+    vertical = {"Conv": (stride, 1), "ConvTranspose": (1,)}.get(node.op, (1, stride))
     changes = {name: (fill, *node.attrs[name]) for name, fill in _LIFTED if name in node.attrs}
     changes |= {
         "kernel_shape": (1, *window.kernel),
-        "strides": (b.choose(list(dict.fromkeys((1, stride)))), stride),
+        "strides": (b.choose(list(dict.fromkeys(vertical)), first_legal=True), stride),
         "pads": (0, window.pads[0], 0, window.pads[1]),
     }
     y = with_attributes(node, b, *inputs, auto_pad=None, output_shape=None, **changes)[0]
@@ -147,7 +148,7 @@ def conv_on_blocks(node: Node, b: Builder) -> Value:
     window, (x, weight) = _planar(node), node.inputs[:2]
     stride = window.strides[0]
     is_plain = window.strides[1] == stride and window.dilations == (1, 1)
-    if not is_plain or not 1 < stride <= min(window.kernel) or node.param("group") != 1:
+    if not is_plain or not 1 < stride <= max(window.kernel) or node.param("group") != 1:
         raise Inapplicable("it is not a plain strided convolution")
     taps = [-(-size // stride) for size in window.kernel]
     needed = [(out + k - 1) * stride for out, k in zip(node.output.dims[2:], taps, strict=True)]

@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from onnxlint.fixing.builder import Builder
+from onnxlint.fixing.builder import Builder, Declined
 from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.tensor import dtype_name, is_float
 
 
 def frames(dims: Sequence[int], first_axis_used: int) -> int:
@@ -45,6 +46,12 @@ def on_axis(
     return b.transpose(apply(b.transpose(b.reshape(x, (batch, before, inside, after)), perm)), perm)
 
 
+def along(b: Builder, x: Value, axis: int, apply: Callable[[Value], Value]) -> Value:
+    """Change the length of one axis, by something that works on axis 2 of a 4-D view."""
+    y = on_axis(b, x, (axis, axis + 1), -2, apply)
+    return b.reshape(y, resized(x.dims, axis, y.dim(2)))
+
+
 def adjacent_spans(dims: Sequence[int], axes: Sequence[int]) -> list[tuple[int, int]]:
     """The runs of `axes` that no larger axis interrupts. Axes of size 1 are left out."""
     spans: list[tuple[int, int]] = []
@@ -69,3 +76,32 @@ def with_attributes(node: Node, b: Builder, *inputs: Value, **changes: Any) -> l
     """The same operator again, with other leading inputs or parameters. None removes one."""
     operands = (*inputs, *node.inputs[len(inputs) :])
     return b.multi(node.op_type, node.outputs, *operands, **node.attrs | changes)
+
+
+def resized(dims: Sequence[int], axis: int, size: int) -> tuple[int, ...]:
+    return (*dims[:axis], size, *dims[axis + 1 :])
+
+
+def with_inputs(node: Node, inputs: Sequence[Value]) -> Node:
+    """A stand-in for a node, which reads a draft's values and is never linked into a graph."""
+    copy = Node(node.proto, node.opset, node.graph, inputs)
+    copy.outputs = node.outputs
+    return copy
+
+
+def only_reader(value: Value, *ops: str) -> Node | None:
+    """The one node that uses a value, if it is one of `ops`."""
+    if value.is_output or len(value.consumers) != 1:
+        return None
+    [reader] = value.consumers
+    return reader if reader.op in ops and not reader.breaches else None
+
+
+def single_number(value: Value) -> float | None:
+    """The number in a constant that holds only one."""
+    return value.array().item() if value.is_readable and value.size == 1 else None
+
+
+def require_float(node: Node) -> None:
+    if not is_float(dtype := node.inputs[0].dtype):
+        raise Declined(f"its {dtype_name(dtype)} values would not stay exact in floating point")

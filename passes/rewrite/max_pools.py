@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from onnxlint.fixing.builder import Builder, Declined, Inapplicable
 from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.operands import Window
-from onnxlint.registry import rewrite
+from onnxlint.registry import Fidelity, rewrite
 
-from .layout import around, subsample
+from .layout import around, subsample, with_attributes
 
 
 def reach(window: Window) -> list[tuple[int, int]]:
@@ -33,6 +33,25 @@ def prime_factors(number: int) -> list[int]:
             factors.append(divisor)
             number //= divisor
     return [*factors, number] if number > 1 else factors
+
+
+@rewrite("ceil-mode-to-pads", "MaxPool", "AveragePool", fidelity=Fidelity.ROUNDING)
+def ceil_mode_to_pads(node: Node, b: Builder) -> list[Value]:
+    """Get the windows that `ceil_mode` adds by padding the far side."""
+    window = Window.of(node)
+    if not node.param("ceil_mode"):
+        raise Inapplicable("it has no ceil_mode")
+    axes, own = len(window.kernel), window.pads
+    pads = (
+        *own[:axes],
+        *(max(side[1], old) for side, old in zip(reach(window), own[axes:], strict=True)),
+    )
+    changes = {"ceil_mode": None, "auto_pad": None, "pads": pads}
+    if pads != own and node.param("count_include_pad"):
+        if any(own):
+            raise Inapplicable("it counts its own padding, but not the added cells")
+        changes["count_include_pad"] = None
+    return with_attributes(node, b, **changes)
 
 
 @rewrite("cascade-max-pool", "MaxPool")

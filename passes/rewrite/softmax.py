@@ -12,6 +12,12 @@ def span_of(node: Node) -> tuple[int, int]:
     return node.axis(), node.axis() + 1 if node.opset >= 13 else node.inputs[0].rank
 
 
+def on_a_view(node: Node, b: Builder, place: int = -1) -> Value:
+    x = node.inputs[0]
+    y = on_axis(b, x, span_of(node), place, lambda view: b.op(node.op_type, view, axis=4 + place))
+    return b.reshape(y, x.dims)
+
+
 @rewrite("move-softmax-axis", "Softmax", "LogSoftmax", "Hardmax", fidelity=Fidelity.ROUNDING)
 def move_softmax_axis(node: Node, b: Builder) -> Value:
     """Reshape, and if need be transpose, so that the normalized axis is last or next to last.
@@ -21,10 +27,17 @@ def move_softmax_axis(node: Node, b: Builder) -> Value:
     x, span = node.inputs[0], span_of(node)
     form = b.choose(("swap", -1, -2) if b.opset >= 13 else ("swap", -1))
     if isinstance(form, int):
-        y = on_axis(b, x, span, form, lambda view: b.op(node.op_type, view, axis=4 + form))
-        return b.reshape(y, x.dims)
+        return on_a_view(node, b, form)
     y = b.reshape(x, (*x.dims[: span[0]], -1)) if span[1] - span[0] > 1 else x
     swap = list(range(y.rank))
     swap[span[0]], swap[-1] = swap[-1], swap[span[0]]
     y = b.transpose(b.op(node.op_type, b.transpose(y, swap), axis=y.rank - 1), swap)
     return b.reshape(y, x.dims)
+
+
+@rewrite("expand-log-softmax", "LogSoftmax", fidelity=Fidelity.ROUNDING)
+def expand_log_softmax(node: Node, b: Builder) -> Value:
+    """Compute x - max - log(sum(exp(x - max))). Log(Softmax(x)) would underflow to -inf."""
+    x, axes = node.inputs[0], tuple(range(*span_of(node)))
+    shifted = b.Sub(x, b.ReduceMax(x, axes=axes, keepdims=1))
+    return b.Sub(shifted, b.Log(b.ReduceSum(b.Exp(shifted), axes=axes, keepdims=1)))

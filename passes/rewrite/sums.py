@@ -11,17 +11,16 @@ from onnx import TensorProto
 from onnxlint.fixing.builder import Builder, Declined
 from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.operands import reduced_axes
-from onnxlint.graph.tensor import dtype_name, is_float
 from onnxlint.registry import Fidelity, rewrite
 
-from .layout import adjacent_spans, on_axis
+from .layout import adjacent_spans, on_axis, require_float
 
 _OPS = ("ReduceSum", "ReduceMean")
 # Sums axis `place` of a 4-D tensor and multiplies by a factor.
 Stage = Callable[[Value, int, float], Value]
 
 
-def _in_stages(node: Node, b: Builder, place: int, stage: Stage) -> Value:
+def in_stages(node: Node, b: Builder, place: int, stage: Stage) -> Value:
     x = node.inputs[0]
     dims = list(x.dims)
     if 0 in dims:
@@ -34,15 +33,10 @@ def _in_stages(node: Node, b: Builder, place: int, stage: Stage) -> Value:
     return b.reshape(x, node.output.dims)
 
 
-def _require_float(node: Node) -> None:
-    if not is_float(dtype := node.inputs[0].dtype):
-        raise Declined(f"an {dtype_name(dtype)} sum would not stay exact in floating point")
-
-
 @rewrite("reduce-to-conv", *_OPS, fidelity=Fidelity.ROUNDING)
 def reduce_to_conv(node: Node, b: Builder) -> Value:
     """Move the reduced axes into the channels, and sum them by a 1x1 Conv with unit weights."""
-    _require_float(node)
+    require_float(node)
     if node.inputs[0].dtype == TensorProto.DOUBLE:
         raise Declined("runtimes have no Conv for float64")
 
@@ -50,18 +44,18 @@ def reduce_to_conv(node: Node, b: Builder) -> Value:
         weight = b.full((1, x.dim(place), 1, 1), factor, x.dtype)
         return b.Conv(x, weight, kernel_shape=(1, 1), strides=(1, 1), pads=(0, 0, 0, 0), group=1)
 
-    return _in_stages(node, b, -3, stage)
+    return in_stages(node, b, -3, stage)
 
 
 @rewrite("reduce-to-matmul", *_OPS, fidelity=Fidelity.ROUNDING)
 def reduce_to_matmul(node: Node, b: Builder) -> Value:
     """Move the reduced axes last, and multiply by a column of ones."""
-    _require_float(node)
+    require_float(node)
 
     def stage(x: Value, place: int, factor: float) -> Value:
         return b.MatMul(x, b.full((x.dim(place), 1), factor, x.dtype))
 
-    return _in_stages(node, b, -1, stage)
+    return in_stages(node, b, -1, stage)
 
 
 @rewrite("reduce-to-slice-add", *_OPS, fidelity=Fidelity.ROUNDING)
@@ -71,7 +65,7 @@ def reduce_to_slice_add(node: Node, b: Builder) -> Value:
     It needs no weights and keeps the element type, so it also serves integers.
     """
     if node.op == "ReduceMean":
-        _require_float(node)
+        require_float(node)
 
     def stage(x: Value, place: int, factor: float) -> Value:
         if factor != 1 and x.dtype == TensorProto.FLOAT16:
@@ -79,7 +73,7 @@ def reduce_to_slice_add(node: Node, b: Builder) -> Value:
         x = fold_in_halves(b, x, place, b.Add)
         return x if factor == 1 else b.Mul(x, factor)
 
-    return _in_stages(node, b, -2, stage)
+    return in_stages(node, b, -2, stage)
 
 
 def fold_in_halves(b: Builder, x: Value, axis: int, combine: Callable[..., Value]) -> Value:

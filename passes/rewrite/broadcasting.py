@@ -1,0 +1,134 @@
+"""The shapes of an elementwise operator's operands."""
+
+import math
+from itertools import groupby
+
+from onnxlint.fixing.builder import Builder, Declined, Inapplicable
+from onnxlint.graph.constants import MAX_GROWTH
+from onnxlint.graph.ir import Node, Value
+from onnxlint.registry import Stage, rewrite
+
+from .layout import only_reader, with_attributes
+from .shuffles import RESHAPES
+
+UNARY = tuple(
+    "Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh Elu Erf Exp "
+    "Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal "
+    "Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh "
+    "ThresholdedRelu".split()
+)
+BROADCASTING = tuple(
+    "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less "
+    "LessOrEqual Max Mean Min Mod Mul Or Pow PRelu Sub Sum Where Xor".split()
+)
+
+
+def _operands(node: Node) -> list[Value]:
+    return node.inputs[:1] if node.op in UNARY else node.inputs
+
+
+def _aligned(value: Value, rank: int) -> tuple[int, ...]:
+    return (1,) * (rank - value.rank) + value.dims
+
+
+def on_merged_axes(node: Node, b: Builder) -> Value:
+    """Run an elementwise node with neighbouring axes merged wherever its operands agree."""
+    y, operands = node.output, _operands(node)
+    shapes = [_aligned(value, y.rank) for value in operands]
+    wide = (axis for axis in range(y.rank) if y.dim(axis) != 1)
+    runs = [list(run) for _, run in groupby(wide, lambda a: [shape[a] == 1 for shape in shapes])]
+    if len(runs) == 1 and len(runs[0]) > 3:
+        runs = [runs[0][:1], runs[0][1:-2], runs[0][-2:-1], runs[0][-1:]]  # Four suit any target.
+    views = [
+        value
+        if value.rank == 0 and value.data
+        else b.reshape(value, [math.prod(shape[a] for a in run) for run in runs or [[]]])
+        for value, shape in zip(operands, shapes, strict=True)
+    ]
+    return b.reshape(with_attributes(node, b, *views)[0], y.dims)
+
+
+@rewrite("align-operands", *BROADCASTING)
+def align_operands(node: Node, b: Builder) -> Value:
+    """Give every operand the output's rank, and spread a constant vector over the last axis."""
+    y, operands = node.output, list(node.inputs)
+    form = b.choose(("rank", "spread", "expand"), first_legal=True)
+    b.is_a_guess = form != "expand"
+    for index, value in enumerate(operands):
+        dims = _aligned(value, y.rank)
+        operands[index] = value = b.reshape(value, dims)
+        if value.data is None and form == "expand" and dims != y.dims:
+            operands[index] = b.Expand(value, shape=y.dims)
+        elif value.data is not None and form != "rank" and value.size > 1:
+            last = max(axis for axis in range(y.rank) if y.dim(axis) > 1)
+            if value.size * y.dim(last) > MAX_GROWTH:
+                raise Declined("spread out, the constant would be too large")
+            operands[index] = b.Expand(value, shape=(*dims[:last], *y.dims[last:]))
+    if [value.shape for value in operands] == [value.shape for value in node.inputs]:
+        raise Inapplicable("the operands line up")
+    return with_attributes(node, b, *operands)[0]
+
+
+@rewrite("broadcast-on-a-view", *BROADCASTING, last_resort=True)
+def broadcast_on_a_view(node: Node, b: Builder) -> Value:
+    """Merge the axes that the operands treat alike, so that a vector lies on the channels."""
+    if len({value.dims for value in node.inputs if value.size > 1}) < 2:
+        raise Inapplicable("nothing is broadcast")
+    b.is_a_guess = True
+    y = node.output
+    shapes = [_aligned(value, y.rank) for value in node.inputs]
+    vectors = {a for s in shapes for a in range(y.rank) if s != y.dims and s[a] == math.prod(s) > 1}
+    if len(vectors) != 1:
+        return on_merged_axes(node, b)
+    [axis] = vectors
+    views = [
+        b.reshape(value, (math.prod(shape[:axis]), shape[axis], 1, math.prod(shape[axis + 1 :])))
+        for value, shape in zip(node.inputs, shapes, strict=True)
+    ]
+    if any(view.dim(a) not in (1, max(v.dim(a) for v in views)) for view in views for a in (0, 3)):
+        raise Inapplicable("the operands differ on more than one axis")
+    return b.reshape(with_attributes(node, b, *views)[0], y.dims)
+
+
+@rewrite("skip-broadcast", "Expand", "ConstantOfShape", stage=Stage.FUSE)
+def skip_broadcast(node: Node, b: Builder) -> Value:
+    """Leave out an Expand or a filled tensor whose reader broadcasts anyway."""
+    if (reader := only_reader(node.output, *BROADCASTING)) is None or reader.op == "PRelu":
+        raise Inapplicable("no elementwise node reads it")
+    small = node.inputs[0] if node.op == "Expand" else b.ConstantOfShape(input=[1], **node.attrs)
+    b.involve(reader)
+    [y] = with_attributes(reader, b, *(small if v is node.output else v for v in reader.inputs))
+    if y.dims != reader.output.dims:
+        raise Inapplicable("the result would be smaller")
+    return y
+
+
+@rewrite("keep-scalar-axis", *BROADCASTING, *RESHAPES, stage=Stage.FUSE)
+def keep_scalar_axis(node: Node, b: Builder) -> Value:
+    """Compute a rank-0 operand as a vector of one, from the node that dropped its last axis."""
+
+    def lifted(value: Value, depth: int = 0) -> Value:
+        if value.rank or value.data is not None:
+            return value
+        if (source := value.producer) is None or depth > 16:
+            raise Declined(f"'{value.name}' has rank 0 from the start")
+        b.involve(source)
+        if source.op in (*RESHAPES, *UNARY, *BROADCASTING):
+            operands = source.inputs[:1] if source.op in RESHAPES else _operands(source)
+            inputs = [lifted(operand, depth + 1) for operand in operands]
+            result = inputs[0] if source.op in RESHAPES else with_attributes(source, b, *inputs)[0]
+        elif "keepdims" in b.parameters(source.op):
+            result = with_attributes(source, b, keepdims=1)[0]
+        elif source.op == "Gather" and source.inputs[1].data is not None:
+            result = with_attributes(source, b, source.inputs[0], b.reshape(source.inputs[1], [1]))[
+                0
+            ]
+        else:
+            raise Declined(f"{source.op_type} has no form that keeps an axis")
+        return b.reshape(result, (1,))
+
+    if not node.output.rank or all(v.rank or v.data is not None for v in node.inputs):
+        raise Inapplicable("it has no rank-0 variable")
+    if node.op in RESHAPES:
+        return b.reshape(lifted(node.inputs[0]), node.output.dims)
+    return with_attributes(node, b, *map(lifted, node.inputs))[0]

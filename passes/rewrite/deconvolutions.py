@@ -1,0 +1,63 @@
+"""ConvTranspose with any kernel, stride, dilation and groups."""
+
+import numpy as np
+
+from onnxlint.files.payload import Array
+from onnxlint.fixing.builder import Builder, Declined, Inapplicable
+from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.operands import Window
+from onnxlint.registry import Fidelity, rewrite
+
+from .convolutions import rearranged
+from .shuffles import permute
+
+
+@rewrite("deconv-to-conv", "ConvTranspose", fidelity=Fidelity.ROUNDING)
+def deconv_to_conv(node: Node, b: Builder) -> Value:
+    """Compute each phase of the output as channels of an ordinary Conv, then interleave them.
+
+    Output cell s * q + r takes the taps r, s + r, 2s + r of the kernel, from the input cells
+    q, q - 1, q - 2. No multiplication is spent on the gaps.
+    """
+    window, (x, weight), bias = Window.of(node), node.inputs[:2], node.input("B")
+    if len(window.kernel) != 2:
+        raise Inapplicable("it is not 2-D")
+    if min(window.pads) < 0:
+        raise Declined("its output is larger than the kernel reaches")
+    strides, groups = window.strides, node.param("group")
+    (batch, channels, *_), (filters, *sizes) = x.dims, node.output.dims[1:]
+    taps = [-(-extent // stride) for extent, stride in zip(window.extents, strides, strict=True)]
+
+    def move(w: Array) -> Array:
+        dense = np.zeros((*w.shape[:2], taps[0] * strides[0], taps[1] * strides[1]), w.dtype)
+        (height, width), (down, across) = window.extents, window.dilations
+        dense[..., :height:down, :width:across] = w
+        parts = dense.reshape(
+            groups, channels // groups, -1, taps[0], strides[0], taps[1], strides[1]
+        )
+        return parts[:, :, :, ::-1, :, ::-1].transpose(0, 2, 4, 6, 1, 3, 5)
+
+    phases = strides[0] * strides[1]
+    kernel = rearranged(b, weight, (filters * phases, channels // groups, *taps), move)
+    if bias:
+        bias = rearranged(b, bias, (filters * phases,), lambda values: values.repeat(phases))
+    # Rows that the padding would crop away whole are not computed.
+    skipped = [min(p // s, k - 1) for p, s, k in zip(window.pads, strides, taps, strict=False)]
+    starts = [p - rows * s for p, rows, s in zip(window.pads, skipped, strides, strict=False)]
+    before = [k - 1 - rows for k, rows in zip(taps, skipped, strict=True)]
+    after = [
+        max(-(-(start + out) // stride) - size + rows, lead)
+        for start, out, stride, size, rows, lead in zip(
+            starts, sizes, strides, x.dims[2:], skipped, before, strict=True
+        )
+    ]
+    y = b.Conv(x, kernel, bias, kernel_shape=taps, pads=(*before, *after), group=groups)
+    height, width = y.dims[2:]
+    if phases > 1 and strides[0] == strides[1] and b.opset >= 11:
+        y = b.DepthToSpace(y, blocksize=strides[0], mode="CRD")
+    else:
+        y = permute(b, y, (batch * filters, *strides, height, width), (0, 3, 1, 4, 2))
+        y = b.reshape(y, (batch, filters, height * strides[0], width * strides[1]))
+    for axis, (start, size) in enumerate(zip(starts, sizes, strict=True), 2):
+        y = b.slice(y, axis, start, start + size)
+    return y

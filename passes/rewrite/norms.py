@@ -1,0 +1,190 @@
+"""Normalizations, as one LayerNormalization on the last axis or as its usual seven nodes."""
+
+import math
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxlint.files.payload import Array
+from onnxlint.fixing.builder import Builder, Declined, Inapplicable
+from onnxlint.graph.ir import ABSENT, Node, Value
+from onnxlint.graph.operands import reduced_axes
+from onnxlint.registry import Fidelity, Stage, rewrite
+
+from .layout import on_axis, only_reader, single_number
+
+
+def _require_range(x: Value) -> None:
+    if x.dtype not in (TensorProto.FLOAT, TensorProto.DOUBLE):
+        raise Declined("its squares could overflow in 16 bits")
+
+
+def _normalize(
+    b: Builder, x: Value, epsilon: float, scale: Value = ABSENT, bias: Value = ABSENT
+) -> Value:
+    """Normalize the last axis, then apply a scale and a bias of that axis's length."""
+    if b.has("LayerNormalization") and b.choose((True, False), first_legal=True):
+        b.is_a_guess = True
+        scale = scale or b.full((x.dim(-1),), 1, x.dtype)
+        return b.LayerNormalization(x, scale, bias, axis=-1, epsilon=epsilon)
+    _require_range(x)
+    last = (-1,) if b.opset >= 11 else (x.rank - 1,)
+    centred = b.Sub(x, b.ReduceMean(x, axes=last, keepdims=1))
+    variance = b.ReduceMean(b.Pow(centred, 2.0), axes=last, keepdims=1)
+    return _affine(b, b.Div(centred, b.Sqrt(b.Add(variance, epsilon))), scale, bias)
+
+
+def _affine(b: Builder, x: Value, scale: Value, bias: Value) -> Value:
+    x = b.Mul(x, scale) if scale else x
+    return b.Add(x, bias) if bias else x
+
+
+def _normalize_span(b: Builder, x: Value, start: int, stop: int, epsilon: float) -> Value:
+    if start == x.rank - 1:
+        return _normalize(b, x, epsilon)
+    y = on_axis(b, x, (start, stop), -1, lambda view: _normalize(b, view, epsilon))
+    return b.reshape(y, x.dims)
+
+
+@rewrite("plain-layer-norm", "LayerNormalization", fidelity=Fidelity.ROUNDING)
+def plain_layer_norm(node: Node, b: Builder) -> Value:
+    """Merge the normalized axes into the last, or spell the operator out in its usual nodes."""
+    x, axis, epsilon = node.inputs[0], node.axis(), node.param("epsilon")
+    scale, bias = node.inputs[1], node.input("B")
+    inner = x.dims[axis:] if axis < x.rank - 1 else (x.dim(-1),)
+    length = math.prod(inner)
+    given = [value for value in (scale, bias) if value]
+    if not all(v.data and v.size == length and v.dims[-len(inner) :] == inner for v in given):
+        return _affine(b, _normalize_span(b, x, axis, x.rank, epsilon), scale, bias)
+    vectors = [b.reshape(value, (length,)) for value in given]
+    if len(inner) == 1:
+        return _normalize(b, x, epsilon, *vectors)
+    return b.reshape(
+        _normalize(b, b.reshape(x, (*x.dims[:axis], length)), epsilon, *vectors), x.dims
+    )
+
+
+@rewrite(
+    "groups-to-layer-norm",
+    "GroupNormalization",
+    "InstanceNormalization",
+    fidelity=Fidelity.ROUNDING,
+)
+def groups_to_layer_norm(node: Node, b: Builder) -> Value:
+    """Normalize each group, or each channel, as a row; then scale and shift the channels."""
+    x = node.inputs[0]
+    batch, channels = x.dims[:2]
+    groups = node.param("num_groups", channels)
+    rows = b.reshape(x, (batch, 1, groups, x.size // (batch * groups)))
+    y = _normalize(b, rows, node.param("epsilon"))
+    # Before opset 21, GroupNormalization has one scale for each group.
+    count = node.inputs[1].size
+    plane = (
+        x.dims
+        if count == channels and x.rank == 4
+        else (batch, count, 1, x.size // (batch * count))
+    )
+    scale, bias = (b.reshape(value, (count, 1, 1)) for value in node.inputs[1:])
+    return b.reshape(_affine(b, b.reshape(y, plane), scale, bias), x.dims)
+
+
+@rewrite("expand-rms-norm", "RMSNormalization", fidelity=Fidelity.ROUNDING)
+def expand_rms_norm(node: Node, b: Builder) -> Value:
+    """Divide by the root of the mean square, and scale."""
+    x, scale = node.inputs
+    _require_range(x)
+    if scale.dtype != x.dtype:
+        raise Declined("the scale is of another type")
+    squares = b.ReduceMean(b.Mul(x, x), axes=tuple(range(node.axis(), x.rank)), keepdims=1)
+    return b.Mul(b.Div(x, b.Sqrt(b.Add(squares, node.param("epsilon")))), scale)
+
+
+@rewrite("expand-lp-norm", "LpNormalization", fidelity=Fidelity.ROUNDING)
+def expand_lp_norm(node: Node, b: Builder) -> Value:
+    """Divide by the norm, held above zero so that a zero vector stays zero."""
+    x = node.inputs[0]
+    _require_range(x)
+    norm = b.op(f"ReduceL{node.param('p')}", x, axes=(node.axis(),), keepdims=1)
+    return b.Div(x, b.Add(norm, float(np.finfo(np.float32).tiny)))
+
+
+@rewrite("lrn-to-conv", "LRN", fidelity=Fidelity.ROUNDING, last_resort=True)
+def lrn_to_conv(node: Node, b: Builder) -> Value:
+    """Sum the squares of neighbouring channels by a 1x1 Conv with a band of weights."""
+    x, size = node.inputs[0], node.param("size")
+    channels, share = x.dim(1), node.param("alpha") / size
+    if x.rank != 4:
+        raise Declined("it is not 2-D")
+
+    def band() -> Array:
+        near = np.tri(channels, k=size // 2) - np.tri(channels, k=-((size + 1) // 2))
+        return np.asarray(share * near)
+
+    weight = b.weight((channels, channels, 1, 1), x.dtype, band)
+    bias = b.full((channels,), node.param("bias"), x.dtype)
+    sums = b.Conv(b.Mul(x, x), weight, bias, kernel_shape=(1, 1))
+    return b.Mul(x, b.Pow(sums, -node.param("beta")))
+
+
+@rewrite("batch-norm-to-affine", "BatchNormalization", fidelity=Fidelity.ROUNDING, last_resort=True)
+def batch_norm_to_affine(node: Node, b: Builder) -> Value:
+    """Multiply and add, with the statistics worked into the two vectors."""
+    x, scale, bias, mean, variance = node.inputs
+    if node.param("training_mode") or node.attrs.get("spatial") == 0 or any(node.outputs[1:]):
+        raise Declined("it is in training mode")
+    gain = b.Div(scale, b.Sqrt(b.Add(variance, node.param("epsilon"))))
+    shape = (gain.size, *[1] * (x.rank - 2))
+    return _affine(b, x, b.reshape(gain, shape), b.reshape(b.Sub(bias, b.Mul(mean, gain)), shape))
+
+
+def _square_of(value: Value) -> Value | None:
+    if (node := value.made_by("Mul")) and node.inputs[0] is node.inputs[1]:
+        return node.inputs[0]
+    if (node := value.made_by("Pow")) and single_number(node.inputs[1]) == 2:
+        return node.inputs[0]
+    return None
+
+
+def _division_by_root(guarded: Value) -> list[Node]:
+    """The nodes that divide something by the square root of a value, the division last."""
+    if (root := only_reader(guarded, "Pow")) and single_number(root.inputs[1]) == -0.5:
+        product = only_reader(root.output, "Mul")
+        return [root, product] if product else []
+    root = only_reader(guarded, "Sqrt", "Pow")
+    if root is None or (root.op == "Pow" and single_number(root.inputs[1]) != 0.5):
+        return []
+    inverse = only_reader(root.output, "Div", "Reciprocal")
+    if inverse is None or inverse.inputs[-1] is not root.output:
+        return []
+    if inverse.op == "Div" and single_number(inverse.inputs[0]) != 1:
+        return [root, inverse]
+    product = only_reader(inverse.output, "Mul")
+    return [root, inverse, product] if product else []
+
+
+@rewrite("respell-layer-norm", "ReduceMean", fidelity=Fidelity.ROUNDING, stage=Stage.FUSE)
+def respell_layer_norm(node: Node, b: Builder) -> Value:
+    """Rewrite a hand-written layer norm, on any axes, in the form that the target fuses.
+
+    That covers d * d for the square, a second x - mean, and a product with the inverse root.
+    """
+    x, axes = node.inputs[0], reduced_axes(node)
+    differences = [
+        n for n in node.output.consumers if n.op == "Sub" and n.inputs == [x, node.output]
+    ]
+    centred = [difference.output for difference in differences]
+    squares = [n for value in centred for n in value.consumers if _square_of(n.output) is value]
+    variance = only_reader(squares[0].output, "ReduceMean") if len(squares) == 1 else None
+    guard = only_reader(variance.output, "Add") if variance else None
+    if not variance or not guard or not (tail := _division_by_root(guard.output)):
+        raise Inapplicable("it is no part of a layer norm")
+    epsilon = single_number(guard.inputs[guard.inputs[0] is variance.output])
+    fits = reduced_axes(variance) == axes and node.param("keepdims") and variance.param("keepdims")
+    fits = fits and any(value in centred for value in tail[-1].inputs)
+    fits = (
+        fits and axes and axes[-1] - axes[0] + 1 == len(axes) and tail[-1].output.shape == x.shape
+    )
+    if epsilon is None or not fits:
+        raise Inapplicable("it is no part of a layer norm")
+    b.involve(*differences, squares[0], variance, guard, *tail)
+    return _normalize_span(b, x, axes[0], axes[-1] + 1, epsilon)

@@ -1,0 +1,83 @@
+"""Tensors with more axes than a target takes."""
+
+from collections.abc import Callable, Sequence
+
+from onnxlint.fixing.builder import Builder, Declined, Inapplicable
+from onnxlint.graph.ir import Node, Value
+from onnxlint.registry import Fidelity, rewrite
+
+from . import indexing, joining, products, reductions, shuffles, softmax
+from .broadcasting import BROADCASTING, UNARY, on_merged_axes
+from .layout import around, with_inputs
+
+_LARGEST_REGION = 256
+
+
+def _split(node: Node, b: Builder) -> list[Value]:
+    x, axis = node.inputs[0], node.axis()
+    sizes = tuple(part.dim(axis) for part in node.outputs)
+    parts = b.multi("Split", node.outputs, b.reshape(x, around(x.dims, axis)), axis=2, split=sizes)
+    return [b.reshape(part, old.dims) for part, old in zip(parts, node.outputs, strict=True)]
+
+
+# Each starts by reshaping its inputs and ends by reshaping its outputs, so between two of them
+# the Reshapes cancel and the high rank never appears.
+_LOW_RANK_FORMS: dict[str, Callable[[Node, Builder], Value | Sequence[Value]]] = {
+    **dict.fromkeys((*UNARY, *BROADCASTING), on_merged_axes),
+    **dict.fromkeys(shuffles.RESHAPES, lambda n, b: b.reshape(n.inputs[0], n.output.dims)),
+    **dict.fromkeys(reductions.STAGED, reductions.reduce_in_stages),
+    **dict.fromkeys(("ArgMax", "ArgMin"), reductions.move_argmax_axis),
+    **dict.fromkeys(("Softmax", "LogSoftmax"), softmax.on_a_view),
+    **dict.fromkeys(("Expand", "Tile"), joining.repeat_by_concat),
+    "Transpose": shuffles.merge_transposed_axes,
+    "Concat": joining.move_concat_axis,
+    "Split": _split,
+    "Slice": indexing.slice_a_view,
+    "Gather": indexing.gather_rows,
+    "Pad": indexing.pad_by_axis,
+    "MatMul": products.plain_matmul,
+}
+
+
+@rewrite("merge-axes", *_LOW_RANK_FORMS, fidelity=Fidelity.ROUNDING)
+def merge_axes(node: Node, b: Builder) -> list[Value]:
+    """Merge the neighbouring axes that a node treats alike, between Reshapes.
+
+    Where the target refuses even a Reshape of so many axes, every node that touches those tensors
+    is rewritten at once, so that they vanish.
+    """
+    rank = max(value.rank for value in (*node.inputs, *node.outputs) if value)
+    if rank <= 4:
+        raise Inapplicable("it has few axes already")
+    # Alone first; then with the nodes that are tied to it by tensors of ever fewer axes.
+    limit = b.choose(range(rank, 3, -1), first_legal=True)
+    region = _region(node, limit)
+    if region == [node] and (limit < rank or node.op in shuffles.RESHAPES):
+        raise Inapplicable("there is nothing to merge it with")
+    b.involve(*region)
+    new: dict[Value, Value] = {}
+    for member in region:
+        stand_in = with_inputs(member, [new.get(value, value) for value in member.inputs])
+        form = _LOW_RANK_FORMS[member.op]
+        if member.op == "Transpose" and shuffles.fewest_axes(member) > limit - (limit == rank):
+            form = shuffles.transpose_in_steps
+        results = form(stand_in, b)
+        new |= zip(
+            member.outputs, [results] if isinstance(results, Value) else results, strict=False
+        )
+    return [new[value] for value in region[-1].outputs]
+
+
+def _region(node: Node, limit: int) -> list[Node]:
+    """The nodes that tensors of more than `limit` axes tie to `node`, in order."""
+    members, pending = {node}, [node]
+    while pending:
+        member = pending.pop()
+        if member.op not in _LOW_RANK_FORMS or len(members) > _LARGEST_REGION:
+            raise Declined(f"'{member.label}' has no form with fewer axes")
+        for value in (*member.inputs, *member.outputs):
+            if value and value.rank > limit and value.data is None:
+                tied = {*value.consumers, *filter(None, [value.producer])} - members
+                members |= tied
+                pending += sorted(tied, key=lambda other: other.order)
+    return sorted(members, key=lambda member: member.order)

@@ -1,0 +1,117 @@
+"""Reductions other than plain sums, and any reduction on any axes."""
+
+from onnxlint.fixing.builder import Builder, Declined, Inapplicable
+from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.operands import reduced_axes
+from onnxlint.registry import Fidelity, rewrite
+
+from .arithmetic import negate
+from .layout import on_axis, require_float, with_attributes
+from .sums import fold_in_halves, in_stages
+
+STAGED = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
+COMPOUND = ("ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp")
+
+
+@rewrite("reduce-in-stages", *STAGED, fidelity=Fidelity.ROUNDING)
+def reduce_in_stages(node: Node, b: Builder) -> Value:
+    """Merge neighbouring axes, and reduce one axis of a 4-D view at a time."""
+    if node.op == "ReduceMean":
+        require_float(node)  # An integer mean would be rounded at every stage.
+
+    def stage(x: Value, place: int, _: float) -> Value:
+        return b.op(node.op, x, axes=(4 + place,), keepdims=1)
+
+    return in_stages(node, b, -2, stage)
+
+
+@rewrite(
+    "reduce-to-halves",
+    "ReduceMax",
+    "ReduceMin",
+    "ReduceProd",
+    fidelity=Fidelity.ROUNDING,
+    last_resort=True,
+)
+def reduce_to_halves(node: Node, b: Builder) -> Value:
+    """Combine the two halves of each reduced axis with Max, Min or Mul until one entry is left."""
+    op = node.op.removeprefix("Reduce").replace("Prod", "Mul")
+    return in_stages(node, b, -2, lambda x, place, _: fold_in_halves(b, x, place, getattr(b, op)))
+
+
+@rewrite("min-to-max", "Min", "ReduceMin", "ArgMin")
+def min_to_max(node: Node, b: Builder) -> Value:
+    """Find a minimum as the maximum of the negated values."""
+    require_float(node)  # The lowest integer has no negative.
+    data = node.inputs if node.op == "Min" else node.inputs[:1]
+    operands = (*(negate(b, value) for value in data), *node.inputs[len(data) :])
+    largest = b.op(node.op.replace("Min", "Max"), *operands, **node.attrs)
+    return largest if node.op == "ArgMin" else negate(b, largest)
+
+
+@rewrite("reduce-to-sum", *COMPOUND, fidelity=Fidelity.ROUNDING)
+def reduce_to_sum(node: Node, b: Builder) -> Value:
+    """Spell out ReduceL1, ReduceL2 and their like around a ReduceSum.
+
+    ReduceLogSumExp subtracts the maximum first, so that nothing overflows.
+    """
+    x, axes = node.inputs[0], reduced_axes(node)
+    if not axes:
+        raise Declined("runtimes disagree on what it does with no axes")
+    if node.op not in ("ReduceL1", "ReduceSumSquare"):
+        require_float(node)
+
+    def total(terms: Value) -> Value:
+        return b.ReduceSum(terms, axes=axes, keepdims=node.param("keepdims"))
+
+    match node.op:
+        case "ReduceL1":
+            return total(b.Abs(x))
+        case "ReduceSumSquare":
+            return total(b.Mul(x, x))
+        case "ReduceL2":
+            return b.Sqrt(total(b.Mul(x, x)))
+        case "ReduceLogSum":
+            return b.Log(total(x))
+    peak = b.ReduceMax(x, axes=axes, keepdims=1)
+    sums = b.ReduceSum(b.Exp(b.Sub(x, peak)), axes=axes, keepdims=1)
+    return b.reshape(b.Add(b.Log(sums), peak), node.output.dims)
+
+
+@rewrite("move-argmax-axis", "ArgMax", "ArgMin")
+def move_argmax_axis(node: Node, b: Builder) -> Value:
+    """Search the channels of a 4-D view, and keep the axis."""
+    span, place = (node.axis(), node.axis() + 1), b.choose((-3, -1))
+
+    def search(view: Value) -> Value:
+        return with_attributes(node, b, view, axis=4 + place, keepdims=1)[0]
+
+    return b.reshape(on_axis(b, node.inputs[0], span, place, search), node.output.dims)
+
+
+@rewrite("argmax-from-the-front", "ArgMax", "ArgMin")
+def argmax_from_the_front(node: Node, b: Builder) -> Value:
+    """Find the last of equal extremes as the first in the reversed axis."""
+    if not node.param("select_last_index"):
+        raise Inapplicable("it already picks the first")
+    x, axis = node.inputs[0], node.axis()
+    size = x.dim(axis)
+    backward = b.Slice(x, starts=(size - 1,), ends=(-size - 1,), axes=(axis,), steps=(-1,))
+    index = b.op(node.op, backward, axis=axis, keepdims=1)
+    return b.reshape(b.Sub(b.constant([size - 1]), index), node.output.dims)
+
+
+@rewrite("move-topk-axis", "TopK")
+def move_topk_axis(node: Node, b: Builder) -> list[Value]:
+    """Search the next to last axis of a 4-D view."""
+    x, axis = node.inputs[0], node.axis()
+    if not node.param("sorted", 1):
+        raise Declined("the order of unsorted results is the runtime's own")
+    found: list[Value] = []
+
+    def search(view: Value) -> Value:
+        found.extend(with_attributes(node, b, view, axis=2))
+        return found[0]
+
+    on_axis(b, x, (axis, axis + 1), -2, search)
+    return [b.reshape(value, node.output.dims) for value in found]

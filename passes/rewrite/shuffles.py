@@ -1,0 +1,83 @@
+"""Reshape, Transpose and the operators that are made of them."""
+
+import math
+from collections.abc import Sequence
+
+from onnxlint.fixing.builder import Builder, Declined, Inapplicable
+from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.operands import permutation
+from onnxlint.registry import rewrite
+
+RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
+
+
+@rewrite("reshape-plainly", *RESHAPES)
+def reshape_plainly(node: Node, b: Builder) -> Value:
+    """Reshape to a constant that lists every size, with no `allowzero`."""
+    b.is_a_guess = True
+    if 0 in node.output.dims:
+        raise Declined("the tensor is empty")
+    return b.Reshape(node.inputs[0], shape=node.output.dims)
+
+
+def _blocks(dims: Sequence[int], perm: Sequence[int]) -> tuple[list[int], list[int]]:
+    """The same Transpose over the fewest axes: those that move together become one."""
+    wide = [axis for axis in range(len(dims)) if dims[axis] != 1]
+    runs: list[list[int]] = []
+    for axis in (axis for axis in perm if axis in wide):
+        if runs and wide.index(axis) == wide.index(runs[-1][-1]) + 1:
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+    stored = sorted(runs)
+    return [math.prod(dims[a] for a in run) for run in stored], list(map(stored.index, runs))
+
+
+def fewest_axes(transpose: Node) -> int:
+    return len(_blocks(transpose.inputs[0].dims, permutation(transpose))[0])
+
+
+def permute(b: Builder, x: Value, dims: Sequence[int], perm: Sequence[int]) -> Value:
+    """Transpose x, seen as `dims`, at the lowest rank. The result needs a Reshape."""
+    sizes, order = _blocks(dims, perm)
+    return b.transpose(b.reshape(x, sizes), order) if len(sizes) > 1 else x
+
+
+@rewrite("merge-transposed-axes", "Transpose")
+def merge_transposed_axes(node: Node, b: Builder) -> Value:
+    """Drop axes of size 1, and merge those that move together."""
+    x = node.inputs[0]
+    return b.reshape(permute(b, x, x.dims, permutation(node)), node.output.dims)
+
+
+@rewrite("transpose-in-steps", "Transpose", last_resort=True)
+def transpose_in_steps(node: Node, b: Builder) -> Value:
+    """Bring one axis at a time into its place, by swapping the middle axes of a 4-D view."""
+    x = node.inputs[0]
+    sizes, order = _blocks(x.dims, permutation(node))
+    if len(order) <= 4 and x.rank <= 4:
+        raise Inapplicable("it has few axes already")
+    current = sorted(order)
+    for place, axis in enumerate(order):
+        if (found := current.index(axis)) != place:
+            parts = current[:place], current[place:found], [axis], current[found + 1 :]
+            view = b.reshape(x, [math.prod(sizes[a] for a in part) for part in parts])
+            x = b.transpose(view, (0, 2, 1, 3))
+            current.insert(place, current.pop(found))
+    return b.reshape(x, node.output.dims)
+
+
+@rewrite("blocks-to-transpose", "DepthToSpace", "SpaceToDepth")
+def blocks_to_transpose(node: Node, b: Builder) -> Value:
+    """Spell DepthToSpace or SpaceToDepth out as Reshape, Transpose, Reshape."""
+    x, size = node.inputs[0], node.param("blocksize")
+    batch, channels, height, width = x.dims
+    blocks_first = node.param("mode", "DCR") == "DCR"
+    if node.op == "SpaceToDepth":
+        dims = (batch, channels, height // size, size, width // size, size)
+        perm = (0, 3, 5, 1, 2, 4) if blocks_first else (0, 1, 3, 5, 2, 4)
+    elif blocks_first:
+        dims, perm = (batch, size, size, channels // size**2, height, width), (0, 3, 4, 1, 5, 2)
+    else:
+        dims, perm = (batch, channels // size**2, size, size, height, width), (0, 1, 4, 2, 5, 3)
+    return b.reshape(permute(b, x, dims, perm), node.output.dims)
