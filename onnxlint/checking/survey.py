@@ -1,16 +1,20 @@
 """One look at a model for a target. Every answer is worked out when first asked for."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from onnxlint.checking.problem import SEVERITY_OF, Problem
+from onnxlint.checking.wishes import Wishes
 from onnxlint.graph.folding import folds_away
 from onnxlint.graph.ir import Node
 from onnxlint.graph.model import Model
 from onnxlint.registry import registry
+from onnxlint.tables.patterns import CompiledPattern
 from onnxlint.tables.schema import Effect, Fact
 from onnxlint.tables.target import Target
+
+_REFUSALS = ("fallback", "reject")
 
 
 @dataclass
@@ -21,19 +25,23 @@ class Placement:
     """The CPU nodes that stand between subgraphs."""
     surplus: list[list[Node]] = field(default_factory=list)
     """Groups that the accelerator could run, but that are over its limit on subgraphs."""
-    fused: Collection[Node] = ()
-    """The nodes that are offloaded as parts of a pattern, whatever the user's lists say."""
+    fused: Mapping[Node, list[Node]] = field(default_factory=dict)
+    """For each node that is offloaded as part of a pattern, all the nodes of that pattern."""
     without: "Callable[[Collection[Node]], Placement] | None" = None
     """The placement if these nodes were kept on the CPU too."""
+    idle_ops: Collection[str] = ()
+    """Operators that are not offloaded without a neighbour that computes something."""
 
 
 class Survey:
     def __init__(self, model: Model, target: Target) -> None:
         self.model, self.target = model, target
+        self.wishes = Wishes(model, target)
         rules = [(registry().rules[name], settings) for name, settings in target.rules.items()]
         rules.sort(key=lambda entry: entry[0].yields)
         self._node_checks = [(rule, rule.check_node, s) for rule, s in rules if rule.check_node]
         self._verdicts: dict[Node, list[Problem]] = {}
+        self._later: dict[Target, Survey] = {}
         self._model_problems: dict[str, list[Problem]] = {}
 
     def problem(
@@ -63,23 +71,29 @@ class Survey:
 
     def judge(self, node: Node) -> list[Problem]:
         """The problems of a node as the graph stands now. Unlike `verdict`, never remembered."""
-        if node.breaches or node.graph.is_dormant:
+        if node.breaches or node.graph.is_dormant or self.wishes.exempts(node):
             return []
         if self.target.table.folds_constants and folds_away(node):
             return []
         problems: list[Problem] = []
-        is_fused: bool | None = None
         for rule, check, settings in self._node_checks:
             if rule.yields and not all(problem.muted for problem in problems):
                 break
             found = list(check(node, settings, self))
             if found and rule.waived_when_fused:
-                if is_fused is None:
-                    is_fused = any(pattern.around(node) for pattern in self.target.patterns)
-                if is_fused:
-                    continue
+                pattern = next((p for p in self.target.patterns if p.around(node)), None)
+                found = self._when_fused(found, pattern) if pattern else found
             problems += found
         return problems
+
+    def _when_fused(self, problems: list[Problem], pattern: CompiledPattern) -> list[Problem]:
+        """A pattern clears its nodes, unless its row has an effect, which then takes over."""
+        refusal = next((problem for problem in problems if problem.effect in _REFUSALS), None)
+        if refusal is None or (effect := pattern.fact.effect) is None:
+            return []
+        message = f"{effect}: it is taken only as part of the {pattern.name} pattern"
+        rule, help, node = refusal.rule, refusal.help, refusal.node
+        return [self.problem(rule, pattern.fact, message, help, node, key=pattern.name)]
 
     def verdict(self, node: Node) -> list[Problem]:
         if (problems := self._verdicts.get(node)) is None:
@@ -87,7 +101,9 @@ class Survey:
         return problems
 
     def falls_back(self, node: Node) -> bool:
-        return bool(node.breaches) or any(p.effect == "fallback" for p in self.verdict(node))
+        if node.breaches or self.wishes.denies(node):
+            return True
+        return any(problem.effect == "fallback" for problem in self.verdict(node))
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -109,5 +125,36 @@ class Survey:
 
     def problems(self) -> list[Problem]:
         found = [problem for rule in self.target.rules for problem in self.model_problems(rule)]
-        found += (problem for node in self.nodes for problem in self.verdict(node))
+        found += (problem for node in self.nodes for problem in self._reported(node))
         return [problem for problem in found if not problem.muted]
+
+    def _reported(self, node: Node) -> list[Problem]:
+        """The verdict, with word of the first later release that would lift it."""
+        problems = self.verdict(node)
+        lifted = [p for p in problems if p.effect in (*_REFUSALS, "unverified") and not p.muted]
+        if not lifted or folds_away(node) or not (news := self._later_acceptance(node)):
+            return problems
+        return [replace(p, message=f"{p.message}; {news}") if p in lifted else p for p in problems]
+
+    def _later_acceptance(self, node: Node) -> str | None:
+        now = self.verdict(node)
+        is_refused = any(problem.effect in _REFUSALS and not problem.muted for problem in now)
+        elsewhere = {(p.rule, p.key) for p in now if p.muted}
+        for survey in self._later_surveys():
+            left = [
+                problem
+                for problem in survey.verdict(node)
+                if problem.is_serious
+                and not (problem.muted and (problem.rule, problem.key) in elsewhere)
+            ]
+            if not left:
+                return f"{survey.target.title} accepts this node"
+            if is_refused and all(p.effect == "unverified" and p.key != "unknown" for p in left):
+                return f"{survey.target.title} accepts this node, with a warning"
+        return None
+
+    def _later_surveys(self) -> Iterator["Survey"]:
+        for target in self.target.later_releases():
+            if target not in self._later:
+                self._later[target] = Survey(self.model, target)
+            yield self._later[target]

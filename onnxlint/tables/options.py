@@ -20,14 +20,21 @@ def settle_options(table: Table, given: Mapping[str, object]) -> dict[str, Any]:
             hint = did_you_mean(name, table.options) if table.options else "; it has none"
             raise OnnxlintError(f"'{table.name}' has no option '{key}'{hint}")
         values[name] = _parse(name, table.options[name], value)
+    lists = {o.role: name for name, o in table.options.items() if o.role and values[name]}
+    if "allow-nodes" in lists and (denial := lists.get("deny-nodes") or lists.get("deny-ops")):
+        raise OnnxlintError(f"the option {lists['allow-nodes']} cannot be combined with {denial}")
     return values
 
 
 def _parse(name: str, option: Option, given: object) -> object:
     if option.kind == "list":
         items = given if isinstance(given, list | tuple) else str(given).split(",")
-        return tuple(filter(None, (str(item).strip() for item in items)))
-    text = str(given).strip()
+        return tuple(filter(None, (str(item).strip() for item in items))) or None
+    text = str(
+        int(given) if option.kind == "integer" and isinstance(given, bool) else given
+    ).strip()
+    if option.role == "heads":
+        return text or None
     value: object = text
     if option.kind == "integer":
         try:

@@ -9,6 +9,7 @@ FORMAT = 1
 Severity = Literal["error", "warning", "advice"]
 Evidence = Literal["documented", "source", "reported", "inferred"]
 Effect = Literal["reject", "miscompile", "fallback", "unverified", "slow"]
+Role = Literal["deny-nodes", "deny-ops", "allow-nodes", "heads"]
 Scalar = bool | int | float | str
 
 
@@ -89,6 +90,10 @@ class Option(Section, kw_only=True):
     aliases: dict[str, str] = {}
     at_least: int | None = None
     at_most: int | None = None
+    role: Role | None = None
+    """Makes it a list of nodes or operators, or the path of a file that names head tensors."""
+    head_fields: list[str] = []
+    """The fields of that file that hold the names."""
 
 
 class Table(Section, kw_only=True):

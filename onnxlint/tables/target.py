@@ -9,9 +9,10 @@ from onnxlint.errors import OnnxlintError, did_you_mean
 from onnxlint.registry import Placer, registry
 from onnxlint.tables import files
 from onnxlint.tables.conditions import Guard, Row
-from onnxlint.tables.options import settle_options
+from onnxlint.tables.heads import read_heads
+from onnxlint.tables.options import option_name, settle_options
 from onnxlint.tables.patterns import CompiledPattern
-from onnxlint.tables.schema import Fact, Operator, Pattern, Requirement, Section, Table
+from onnxlint.tables.schema import Fact, Operator, Pattern, Requirement, Role, Section, Table
 
 _Entry = TypeVar("_Entry")
 
@@ -55,6 +56,14 @@ class Target:
         self.name, self.release = table.name, table.release
         self.title = f"{table.title} {table.release}" if table.release else table.title
         self.options = settle_options(table, given)
+        self.heads = tuple(
+            head
+            for name in self.options_for("heads")
+            if (path := self.options[name])
+            for head in read_heads(Path(path), table.options[name].head_fields)
+        )
+        """The tensors behind which the toolchain puts its own post-processing."""
+        self._later: dict[str, Target] = {}
         self.rules: dict[str, Any] = {}
         """The settings of each rule in force."""
         for name, data in table.rules.items():
@@ -82,6 +91,34 @@ class Target:
         with self._row("prefer"):
             for name in table.prefer:
                 _known(name, registry().rewrites, "rewrite")
+
+    def options_for(self, role: Role) -> list[str]:
+        return [name for name, option in self.table.options.items() if option.role == role]
+
+    def listed(self, role: Role) -> tuple[str, ...]:
+        """The entries of every list that has this role."""
+        return tuple(item for name in self.options_for(role) for item in self.options[name] or ())
+
+    def later_releases(self) -> Iterator["Target"]:
+        """Each is loaded when first reached, with the options that it shares, bar the lists."""
+        name = self.spec.partition("@")[0].lower()
+        index = files.index_of(name) if name in files.target_folders() else None
+        releases = list(index.releases) if index else []
+        for release in (
+            releases[releases.index(self.release) + 1 :] if self.release in releases else ()
+        ):
+            if release not in self._later:
+                table = load_table(spec := f"{name}@{release}")
+                given = {
+                    key: value
+                    for key, value in self.given_options.items()
+                    if (option := table.options.get(option_name(key))) and not option.role
+                }
+                try:
+                    self._later[release] = Target(spec, table, given)
+                except OnnxlintError:
+                    continue  # That release has dropped the user's chip, say.
+            yield self._later[release]
 
     def setting(self, value: int | str) -> int:
         """A number in a table, or the option that the table names in its place; 0 if unset."""

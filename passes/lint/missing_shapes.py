@@ -27,6 +27,7 @@ def _check(fact: Fact, survey: Survey) -> Iterator[Problem]:
     model = survey.model
     if model.stores_shapes or not all(value.is_static for value in model.inputs):
         return
-    if missing := sum(_is_unstored(value) for node in model.graph for value in node.outputs):
+    nodes = (node for node in model.graph if not survey.wishes.replaces(node))
+    if missing := sum(_is_unstored(value) for node in nodes for value in node.outputs):
         message = f"the file stores no static shape for {count(missing, 'tensor')}"
         yield survey.problem(RULE.name, fact, message, "run onnx's shape inference and save")

@@ -42,7 +42,11 @@ def _check(rule: SubgraphLimits, survey: Survey) -> Iterator[Problem]:
         yield survey.problem(RULE.name, rule, message, "remove the CPU nodes that cut the graph")
     for subgraph in placement.subgraphs:
         inputs, outputs = boundary(subgraph)
-        layers = [node for node in subgraph if node.op not in _NO_LAYER]
+        layers = {
+            placement.fused.get(node, [node])[0]
+            for node in subgraph
+            if node.op not in _NO_LAYER and not survey.wishes.replaces(node)
+        }
         for noun, items, limit in (
             ("inputs", inputs, rule.inputs),
             ("outputs", outputs, rule.outputs),

@@ -57,7 +57,7 @@ def place(rule: Runs, survey: Survey) -> Placement:
         if max_nodes:
             groups = [piece for group in groups for piece in _divide(group, max_nodes, fused)]
         kept, surplus = _keep(groups, max_subgraphs, fused, rule.keeps_largest)
-        return Placement(order, kept, [], surplus, fused, without)
+        return Placement(order, kept, [], surplus, fused, without, rule.shape_only_ops)
 
     placement = without(())
     placement.cuts = _cuts(order, placement.subgraphs + placement.surplus, refused, survey)
