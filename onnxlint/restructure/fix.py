@@ -1,0 +1,196 @@
+"""`fix` with `--partial-batch` or `--outputs`, which change a model's inputs and outputs.
+
+Each new model is written aside and fixed like any other. The results are then compared with the
+original, and only after that do they take their names.
+"""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from onnxlint.errors import OnnxlintError
+from onnxlint.files.reader import read_skeleton
+from onnxlint.files.staging import Staging
+from onnxlint.files.writer import Layout, Staged, stage_model
+from onnxlint.graph.exporter import export_model
+from onnxlint.graph.model import Model
+from onnxlint.progress import Progress
+from onnxlint.repair import choose_destination, fix_model
+from onnxlint.restructure import split, unroll
+from onnxlint.restructure.chain import Chain
+from onnxlint.restructure.cutting import find_outputs, keep_between
+from onnxlint.restructure.options import choose_target, remedies_of
+from onnxlint.restructure.parts import NothingToDo, Part, Plan
+from onnxlint.results import Applied, DiagramNode, Fix, Partition, Result, Skipped, Verification
+from onnxlint.session import Session, partition_of
+from onnxlint.settings import FixSettings
+from onnxlint.words import count, listing
+
+
+def fix_restructured(session: Session, settings: FixSettings, progress: Progress) -> Result:
+    if settings.in_place and settings.partial_batch == "split":
+        raise OnnxlintError("--partial-batch split writes two files, so it cannot work --in-place")
+    destination = choose_destination(session, settings)
+    if blocker := session.blocker():
+        raise OnnxlintError(f"nothing was written, because of {blocker.rule}: {blocker.message}")
+    try:
+        plan = _plan(session, settings)
+    except NothingToDo as reason:
+        result = fix_model(session, replace(settings, partial_batch=None), progress)
+        assert result.fix is not None
+        name = split.NAME if settings.partial_batch == "split" else unroll.NAME
+        skipped = [Skipped(name, None, str(reason)), *result.fix.skipped]
+        return replace(result, fix=replace(result.fix, skipped=skipped))
+    destinations = list(_destinations(session, settings, destination, len(plan.parts)))
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxlint-")))
+        unfixed, results, stagings, staged = [], [], [], []
+        for number, (part, path) in enumerate(zip(plan.parts, destinations, strict=True), 1):
+            unfixed.append(_write(part.model, folder / f"unfixed-{number}.onnx", progress))
+            fixed = folder / f"fixed-{number}.onnx"
+            target, chosen = choose_target(part, session.target)
+            plan.notes += _option_notes(
+                part, path, {name: target.options[name] for name in chosen}, session
+            )
+            opened = Session(unfixed[-1], target, replace(session.settings, input_shapes={}))
+            results.append(fix_model(opened, _for_a_part(settings, fixed), progress))
+            home = folder / path.name if settings.dry_run else path
+            stagings.append(stack.enter_context(Staging(home)))
+            staged.append(_stage(fixed, stagings[-1], settings, progress))
+        verification = Verification("skipped", reason="--no-verify was given")
+        if settings.verify:
+            progress.start("Comparing with the original")
+            fixes = [result.fix.verification for result in results if result.fix]
+            verification = Chain(session, plan).verify([s.path for s in staged], unfixed, fixes)
+        for staging, each in zip(stagings, staged, strict=True):
+            staging.commit(each.path)
+    summary = Fix([], [], verification, partition_before=partition_of(session.survey.placement))
+    if not settings.dry_run:
+        data_files = [str(path) for each in staged for path in each.data_files]
+        summary = replace(summary, outputs=list(map(str, destinations)), data_files=data_files)
+    return _report(session, plan, results, summary)
+
+
+def _plan(session: Session, settings: FixSettings) -> Plan:
+    open_model = partial(_open, session, settings.outputs)
+    if settings.partial_batch is None:
+        plan = Plan([Part(open_model())], list(dict.fromkeys(settings.outputs)))
+    elif value := next((v for v in session.model.inputs if not v.is_static), None):
+        raise OnnxlintError(
+            f"--partial-batch needs static shapes, and the input '{value.name}' is "
+            f"{value.type_text}; pass --input-shape"
+        )
+    elif settings.partial_batch == "split":
+        plan = split.split(open_model)
+    else:
+        plan = unroll.unroll(open_model())
+    if settings.outputs:
+        plan.changes.insert(0, _describe_cut(session.model, open_model()))
+    if pinned := session.model.pinned:
+        shapes = listing(f"{value.name}: {value.type_text}" for value in pinned)
+        plan.changes.insert(0, Applied("pin-input-shapes", None, detail=shapes))
+    return plan
+
+
+def _open(session: Session, outputs: Sequence[str]) -> Model:
+    """A copy of the model to edit. The session's own stays, to be compared with."""
+    model = Session(session.origin, session.target, session.settings).model
+    if outputs:
+        keep_between(model, [], find_outputs(model, outputs))
+    return model
+
+
+def _describe_cut(whole: Model, cut: Model) -> Applied:
+    kept = {value.name for value in cut.inputs}
+    dropped = [count(len(list(whole.graph)) - len(list(cut.graph)), "node")]
+    dropped += (f"the input '{value.name}'" for value in whole.inputs if value.name not in kept)
+    names = listing(value.name for value in cut.graph.outputs)
+    return Applied("cut-outputs", None, detail=f"ends at {names}; dropped {listing(dropped)}")
+
+
+def _destinations(
+    session: Session, settings: FixSettings, destination: Path, number: int
+) -> Iterator[Path]:
+    if number == 1:
+        yield destination
+        return
+    for index in range(1, number + 1):
+        stem = destination.stem if destination.suffix.lower() == ".onnx" else destination.name
+        path = destination.with_name(f"{stem}.part{index}.onnx")
+        yield choose_destination(session, replace(settings, output=path))
+
+
+def _write(model: Model, path: Path, progress: Progress) -> Path:
+    with Staging(path) as staging:
+        staged = stage_model(export_model(model), model.weights, staging, Layout(), progress)
+        staging.commit(staged.path)
+    return path
+
+
+def _for_a_part(settings: FixSettings, output: Path) -> FixSettings:
+    return FixSettings(output=output, verify=settings.verify, simplify=settings.simplify)
+
+
+def _stage(path: Path, staging: Staging, settings: FixSettings, progress: Progress) -> Staged:
+    skeleton = read_skeleton(path)
+    layout = Layout(settings.external_data, settings.max_data_file_size)
+    return stage_model(skeleton.proto, skeleton.weights, staging, layout, progress)
+
+
+def _option_notes(
+    part: Part, path: Path, options: dict[str, object], session: Session
+) -> Iterator[str]:
+    if options:
+        words = ", ".join(f"{name}={value}" for name, value in options.items())
+        yield f"Compile {path.name} with {words}; it was fixed and checked under these."
+    if part.role and (note := remedies_of(session.target).notes.get(part.role)):
+        yield note
+
+
+def _report(session: Session, plan: Plan, results: list[Result], summary: Fix) -> Result:
+    fixes = [result.fix for result in results if result.fix]
+    applied = [*plan.changes, *(change for fix in fixes for change in fix.applied)]
+    skipped = [skip for fix in fixes for skip in fix.skipped]
+    is_one = len(results) == 1
+    findings = [
+        finding if is_one else replace(finding, message=f"in part {number}, {finding.message}")
+        for number, result in enumerate(results, 1)
+        for finding in result.findings
+    ]
+    original = session.result([])
+    return replace(
+        original,
+        findings=findings,
+        partition=_joined_partition([result.partition for result in results if result.partition]),
+        diagram=_joined_diagram(results) if session.settings.diagram else None,
+        options=results[0].options if is_one else original.options,
+        notes=[*original.notes, *plan.notes],
+        fix=replace(summary, applied=applied, skipped=skipped),
+    )
+
+
+def _joined_partition(parts: list[Partition]) -> Partition | None:
+    if len(parts) < 2:
+        return next(iter(parts), None)
+    return Partition(
+        sum(part.nodes for part in parts),
+        sum(part.offloaded for part in parts),
+        sum(part.subgraphs for part in parts),
+        [name for part in parts for name in part.cut_by],
+    )
+
+
+def _joined_diagram(results: list[Result]) -> list[DiagramNode]:
+    nodes: list[DiagramNode] = []
+    subgraphs = 0
+    for result in results:
+        offset = len(nodes)
+        for node in result.diagram or ():
+            subgraph = None if node.subgraph is None else node.subgraph + subgraphs
+            sources = [source + offset for source in node.sources]
+            nodes.append(replace(node, sources=sources, subgraph=subgraph))
+        subgraphs += result.partition.subgraphs if result.partition else 0
+    return nodes

@@ -1,0 +1,125 @@
+"""Give each frame an input and a branch of its own, so that no tensor has a batch."""
+
+import math
+from collections.abc import Iterator
+
+from onnxlint.errors import OnnxlintError
+from onnxlint.fixing.builder import Declined
+from onnxlint.graph import editing
+from onnxlint.graph.ir import Unknown, Value
+from onnxlint.graph.model import Model
+from onnxlint.restructure.axes import RESHAPES
+from onnxlint.restructure.blocks import Blocks, Sizes, cells, regrid
+from onnxlint.restructure.branching import Brancher, is_batch_axis
+from onnxlint.restructure.cutting import freeze_sizes, keep_between
+from onnxlint.restructure.frames import IMAGE_AXES, frame_count
+from onnxlint.restructure.parts import NothingToDo, Part, Plan, Port
+from onnxlint.results import Applied
+from onnxlint.words import listing
+
+NAME = "unroll-batch"
+MAX_FRAMES = 256
+
+
+def unroll(model: Model) -> Plan:
+    _inline_functions(model)
+    freeze_sizes(model)
+    if (batch := frame_count(model)) == 1:
+        raise NothingToDo("the model has no batch above 1")
+    if batch > MAX_FRAMES:
+        raise OnnxlintError(f"cannot unroll: {batch:,} frames are more than {MAX_FRAMES}")
+    plan, brancher = Plan([Part(model, "unrolled")], []), Brancher(model)
+    inputs = [new for old in model.inputs for new in _frames_of(old, batch, brancher, plan)]
+    for node in model.graph:
+        try:
+            brancher.visit(node)
+        except (Declined, Unknown) as obstacle:
+            raise OnnxlintError(
+                f"cannot unroll '{node.label}' ({node.op_type}): {obstacle}; "
+                "try --partial-batch split"
+            ) from obstacle
+    if not brancher.has_branched:
+        raise OnnxlintError("cannot unroll: the batch is made inside the model, not from inputs")
+    outputs = [new for old in model.graph.outputs for new in _results_of(old, brancher, plan)]
+    model.graph.inputs = [*inputs, *(v for v in model.graph.inputs if v.initializer is not None)]
+    keep_between(model, [], outputs)
+    brancher.growth.finish()
+    # A frame that nothing reads is still one of the caller's frames.
+    model.graph.inputs = list(dict.fromkeys((*inputs, *model.graph.inputs)))
+    plan.results = [value.name for value in outputs]
+    plan.changes.append(Applied(NAME, None, detail=f"{batch} frames, which share their weights"))
+    return plan
+
+
+def _inline_functions(model: Model) -> None:
+    while calls := [
+        (node, body)
+        for node in model.graph
+        if (body := node.expansion) is not None
+        and all(model.opsets.get(n.domain, n.opset) == n.opset for n in body.walk())
+    ]:
+        for node, body in calls:
+            editing.inline(model, node, body)
+
+
+def _layout(value: Value, batch: int, model: Model) -> tuple[Sizes, Sizes] | None:
+    """An input's grid of frames, and the shape of the input for one of them."""
+    dims = value.dims
+    leads = {v.dims[:-IMAGE_AXES] for v in model.inputs if v.rank > IMAGE_AXES}
+    leads = {(batch,), *(lead for lead in leads if math.prod(lead) == batch)}
+    # Beside frames in [B, cameras], an input may have an entry for each of the B samples.
+    for lead in (*sorted(leads, key=len), *(lead[:1] for lead in leads if lead[0] > 1)):
+        if dims[: len(lead)] == lead and len(dims) > len(lead):
+            return (*lead, *(1,) * (len(dims) - len(lead))), (1, *dims[len(lead) :])
+    for node in value.consumers:  # Frames that are stacked in the channels.
+        stack = node.output.dims if node.op in RESHAPES and node.output.is_static else ()
+        is_batch = len(stack) > IMAGE_AXES and stack[0] == batch
+        if is_batch and (grid := regrid(stack, (batch, *(1,) * (len(stack) - 1)), dims)):
+            return grid, (1, *stack[1:])
+    if len(dims) > IMAGE_AXES and 1 < dims[0] <= MAX_FRAMES:
+        return (dims[0], *(1,) * (len(dims) - 1)), (1, *dims[1:])
+    return None
+
+
+def _frames_of(old: Value, batch: int, brancher: Brancher, plan: Plan) -> list[Value]:
+    if (layout := _layout(old, batch, brancher.model)) is None:
+        return [old]
+    grid, shape = layout
+    frames = list(_numbered(old, math.prod(grid), shape, brancher.model))
+    blocks = brancher.blocks[old] = Blocks.of(old.dims, grid, frames)
+    for cell, frame in blocks.parts.items():
+        frame.is_input = True
+        plan.inputs[frame.name] = Port((old.name,), shape, blocks.region(cell))
+    plan.notes.append(_note("input", old, frames))
+    return frames
+
+
+def _results_of(old: Value, brancher: Brancher, plan: Plan) -> list[Value]:
+    if old not in brancher.blocks:
+        return [old]
+    growth, blocks = brancher.growth, brancher.blocks[old]
+    brancher.start_after_the_last_node()
+    grid = tuple(n if is_batch_axis(a, old.rank) else 1 for a, n in enumerate(blocks.grid))
+    if math.prod(grid) == 1:
+        results = [brancher.whole(old)]
+    else:
+        blocks = brancher.arranged(blocks, grid)
+        results = list(_numbered(old, len(blocks.parts), blocks.block_dims, brancher.model))
+        for cell, result in zip(cells(grid), results, strict=True):
+            growth.bind(result, brancher.block(blocks, cell))
+            plan.outputs[result.name] = Port((old.name,), blocks.block_dims, blocks.region(cell))
+        plan.notes.append(_note("output", old, results))
+    growth.link()
+    return results
+
+
+def _numbered(old: Value, number: int, shape: Sizes, model: Model) -> Iterator[Value]:
+    for index in range(number):
+        value = Value(model.fresh_name(f"{old.name}_{index}"), model.graph)
+        value.dtype, value.shape = old.dtype, shape
+        yield value
+
+
+def _note(kind: str, old: Value, frames: list[Value]) -> str:
+    names = listing((value.name for value in frames), 8)
+    return f"The {kind} '{old.name}' is now {names}, in frame order, each {frames[0].type_text}."
