@@ -1,6 +1,6 @@
 """A candidate replacement for some nodes, which can be tried in the graph and taken out again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from onnx import NodeProto
@@ -20,16 +20,9 @@ class Draft:
     """Its nodes write the very Values that the old ones did, so names and readers stay."""
 
     def __init__(self, node: Node, rewrite: Rewrite, b: Builder, results: Sequence[Value]) -> None:
-        self.node, self.graph, self.opset = node, node.graph, b.opset
-        self.rewrites = [rewrite]
-        self.involved = sorted(b.involved, key=lambda member: member.order)
-        self.root = self.involved[-1]
+        self._begin(node, rewrite, b)
         self.replaced = self._exclusive_nodes()
         self.nodes = list(b.nodes)
-        self.copies: set[Node] = set()
-        """Identity nodes that stand for "this output is that value"."""
-        self.constants: dict[Value, Tensor] = {}
-        self.outputs: list[Value] = []
         for index, old in enumerate(self.root.outputs):
             new = results[index] if index < len(results) else ABSENT
             if old and new:
@@ -39,6 +32,16 @@ class Draft:
         self._drop_unused_nodes()
         for index, member in enumerate(self.nodes):
             member.order, member.origin = (*self.root.order, index), node.origin
+
+    def _begin(self, node: Node, rewrite: Rewrite, b: Builder) -> None:
+        self.node, self.graph, self.opset = node, node.graph, b.opset
+        self.rewrites = [rewrite]
+        self.involved = sorted(b.involved, key=lambda member: member.order)
+        self.root = self.involved[-1]
+        self.copies: set[Node] = set()
+        """Identity nodes that stand for "this output is that value"."""
+        self.constants: dict[Value, Tensor] = {}
+        self.outputs: list[Value] = []
 
     def _exclusive_nodes(self) -> list[Node]:
         """The involved nodes that nothing else needs."""
@@ -131,18 +134,66 @@ class Draft:
         return self.replaced + editing.remove(unneeded)
 
     def _name_everything(self, model: Model) -> None:
+        self._name_successors(model, self.node, self.nodes)
+
+    def _name_successors(self, model: Model, old: Node, members: Sequence[Node]) -> None:
         """Compile options refer to nodes by name, so the node's nearest kin inherits it."""
-        stem = self.node.origin.label
-        real = [member for member in self.nodes if member not in self.copies]
-        if heir := next((member for member in real if member.op == self.node.op), None):
-            heir.name = self.node.name
+        stem = old.origin.label
+        real = [member for member in members if member not in self.copies]
+        if heir := next((member for member in real if member.op == old.op), None):
+            heir.name = old.name
         if heir := heir or next(reversed(real), None):
-            heir.proto.metadata_props.extend(self.node.proto.metadata_props)
-            if self.node.proto.doc_string:
-                heir.proto.doc_string = self.node.proto.doc_string
-        for member in self.nodes:
+            heir.proto.metadata_props.extend(old.proto.metadata_props)
+            if old.proto.doc_string:
+                heir.proto.doc_string = old.proto.doc_string
+        for member in members:
             name = member.name = member.name or model.fresh_name(f"{stem}/{member.op_type}")
             for kind, values in (("input", member.inputs), ("output", member.outputs)):
                 for index, value in enumerate(values):
                     if value and not value.name:
                         value.name = model.fresh_name(f"{name}_{kind}_{index}")
+
+
+class RegionDraft(Draft):
+    """Replaces every involved node, each in its own place and under its own name.
+
+    `rebuild(old)` is called in topological order. For each output it returns a value equal to it,
+    or ABSENT if only the region reads it and the rewrite carries it in another form. Such a form
+    never takes the old tensor's name, so nothing can mistake one for the other; `names` may
+    suggest a name for it.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        rewrite: Rewrite,
+        b: Builder,
+        rebuild: Callable[[Node], Sequence[Value]],
+        names: Mapping[Value, str],
+    ) -> None:
+        self._begin(node, rewrite, b)
+        self.replaced, self._names = list(self.involved), names
+        self.successors: dict[Node, list[Node]] = {}
+        region = set(self.replaced)
+        for old in self.replaced:
+            if any(value.assumed for value in old.inputs):
+                raise Declined("its shapes are only declared, and could differ at run time")
+            start = len(b.nodes)
+            results = rebuild(old)
+            self.nodes = b.nodes[start:]
+            for value, new in zip(old.outputs, results, strict=True):
+                if value and new:
+                    self._bind(value, new)
+                elif value.is_output or (value and not region.issuperset(value.consumers)):
+                    raise Declined(f"'{value.name}' is in use outside the region")
+            for index, member in enumerate(self.nodes):
+                member.order, member.origin = (*old.order, index), old.origin
+            self.successors[old] = self.nodes
+        self.nodes = [member for members in self.successors.values() for member in members]
+        self._drop_unused_nodes()
+
+    def _name_everything(self, model: Model) -> None:
+        for value, wish in self._names.items():
+            value.name = value.name or model.fresh_name(wish)
+        for old, members in self.successors.items():
+            self._name_successors(model, old, [new for new in members if new in self.graph])

@@ -1,0 +1,1 @@
+"""Which tensors share their channels, and what it takes to add more."""

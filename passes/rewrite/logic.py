@@ -1,0 +1,32 @@
+"""Comparisons and boolean operators, by way of one another."""
+
+from onnxlint.fixing.builder import Builder, Inapplicable
+from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.tensor import is_float
+from onnxlint.registry import rewrite
+
+_MIRRORED = {"LessOrEqual": "GreaterOrEqual", "GreaterOrEqual": "LessOrEqual"}
+
+
+@rewrite("mirror-comparison", *_MIRRORED)
+def mirror_comparison(node: Node, b: Builder) -> Value:
+    """Turn a <= b into b >= a, or the other way round."""
+    return b.op(_MIRRORED[node.op], *reversed(node.inputs))
+
+
+@rewrite("logic-by-and", "Or", "Xor")
+def logic_by_and(node: Node, b: Builder) -> Value:
+    """Spell Or and Xor with And and Not."""
+    left, right = node.inputs
+    either = b.Not(b.And(b.Not(left), b.Not(right)))
+    return either if node.op == "Or" else b.And(either, b.Not(b.And(left, right)))
+
+
+@rewrite("sign-by-where", "Sign")
+def sign_by_where(node: Node, b: Builder) -> Value:
+    """Choose 1 or -1 by comparison. Zero and NaN stay as they are."""
+    x = node.inputs[0]
+    if not is_float(x.dtype):
+        raise Inapplicable("it is not a float")
+    one, minus_one = (b.constant(sign, x.dtype) for sign in (1, -1))
+    return b.Where(b.Greater(x, 0.0), one, b.Where(b.Less(x, 0.0), minus_one, x))

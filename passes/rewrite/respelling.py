@@ -1,0 +1,73 @@
+"""The same node, written the one way that a converter reads."""
+
+import math
+
+import numpy as np
+
+from onnxlint.fixing.builder import Builder, Declined, Inapplicable
+from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.operands import reduced_axes
+from onnxlint.graph.tensor import is_float
+from onnxlint.registry import ANY_OP, Fidelity, rewrite
+
+from .layout import with_attributes
+
+
+def _require_plain(node: Node, b: Builder) -> None:
+    if node.schema is None or node.domain or node.bodies or b.opset != node.opset:
+        raise Inapplicable("it cannot be written anew")
+
+
+@rewrite("constant-to-initializer", "Constant")
+def constant_to_initializer(node: Node, b: Builder) -> Value:
+    """Store a Constant that is given as `value_float`, `value_ints` or the like as a tensor."""
+    if "value" in node.attrs or node.output.data is None:
+        raise Inapplicable("it is no list of numbers")
+    return b.stored(node.output.data)
+
+
+@rewrite("drop-idle-attributes", ANY_OP)
+def drop_idle_attributes(node: Node, b: Builder) -> list[Value]:
+    """Leave out the attributes that are empty lists, and an `output_padding` of zeros."""
+    idle = [
+        name
+        for name, value in node.attrs.items()
+        if isinstance(value, tuple) and (not value or (name == "output_padding" and not any(value)))
+    ]
+    if not idle or node.op == "Constant":
+        raise Inapplicable("every attribute has a meaning")
+    _require_plain(node, b)
+    return with_attributes(node, b, **dict.fromkeys(idle))
+
+
+@rewrite("name-outputs", ANY_OP)
+def name_outputs(node: Node, b: Builder) -> list[Value]:
+    """Drop the outputs with the empty name at the end of the list, and name the others."""
+    if all(node.outputs) or not any(node.outputs):
+        raise Inapplicable("every output has a name")
+    _require_plain(node, b)
+    last = max(index for index, value in enumerate(node.outputs) if value)
+    return b.multi(node.op_type, [True] * (last + 1), *node.inputs, **node.attrs)
+
+
+@rewrite("count-indices-from-the-front", "Gather")
+def count_indices_from_the_front(node: Node, b: Builder) -> Value:
+    """Add the length of the axis to each negative constant index."""
+    x, indices = node.inputs
+    if not indices.is_readable or not (indices.array() < 0).any():
+        raise Inapplicable("no index is negative")
+    found, size = indices.array(), x.dim(node.axis())
+    return b.Gather(x, b.constant(np.asarray(found % size, found.dtype)), axis=node.axis())
+
+
+@rewrite("sum-to-mean", "ReduceSum", fidelity=Fidelity.ROUNDING)
+def sum_to_mean(node: Node, b: Builder) -> Value:
+    """Multiply the mean by the number of terms. Its `axes` is an attribute up to opset 17."""
+    x, axes = node.inputs[0], reduced_axes(node)
+    terms = math.prod(map(x.dim, axes))
+    if not axes or not terms or not is_float(x.dtype):
+        raise Inapplicable("it has no mean")
+    if x.type_text.startswith("float16") and terms > np.finfo(np.float16).max:
+        raise Declined("the number of terms is too large for float16")
+    b.is_a_guess = True
+    return b.Mul(b.ReduceMean(x, axes=axes, keepdims=node.param("keepdims")), float(terms))

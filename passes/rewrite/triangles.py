@@ -1,0 +1,52 @@
+"""Operators that come down to a constant triangular matrix."""
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxlint.files.payload import Array
+from onnxlint.fixing.builder import Builder, Declined
+from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.tensor import is_float
+from onnxlint.registry import Fidelity, rewrite
+
+from .layout import on_axis
+
+_LARGEST_MATRIX = 1 << 22
+
+
+def _require_small(rows: int, columns: int) -> None:
+    if rows * columns > _LARGEST_MATRIX:
+        raise Declined("the triangular matrix would be too large")
+
+
+@rewrite("trilu-to-where", "Trilu")
+def trilu_to_where(node: Node, b: Builder) -> Value:
+    """Choose between the input and zero by a constant mask."""
+    x, upper = node.inputs[0], node.param("upper")
+    rows, columns, diagonal = x.dim(-2), x.dim(-1), int(np.ravel(node.param("k", 0))[0])
+    _require_small(rows, columns)
+
+    def make() -> Array:
+        return (np.triu if upper else np.tril)(np.ones((rows, columns), bool), diagonal)
+
+    return b.Where(b.weight((rows, columns), TensorProto.BOOL, make), x, b.constant(0, x.dtype))
+
+
+@rewrite("cumsum-to-matmul", "CumSum", fidelity=Fidelity.ROUNDING)
+def cumsum_to_matmul(node: Node, b: Builder) -> Value:
+    """Multiply by a triangle of ones. An infinite input then spoils its whole row."""
+    x = node.inputs[0]
+    if not is_float(x.dtype):
+        raise Declined("an integer sum would not stay exact in floating point")
+    axis = int(node.inputs[1].array().item()) % x.rank
+    size, skipped, reverse = x.dim(axis), node.param("exclusive"), node.param("reverse")
+    _require_small(size, size)
+
+    def make() -> Array:
+        triangle = np.triu(np.ones((size, size), np.float32), skipped)
+        return triangle.T if reverse else triangle
+
+    matrix = b.weight((size, size), x.dtype, make)
+    if axis == x.rank - 1 and 2 <= x.rank <= 4:
+        return b.MatMul(x, matrix)
+    return b.reshape(on_axis(b, x, (axis, axis + 1), -1, lambda v: b.MatMul(v, matrix)), x.dims)
