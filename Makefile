@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo install test test-real test-large lint
+.PHONY: demo install test test-real test-large test-long lint reference
 
 demo: $(VENV)/.product
 	$(BIN)/onnxlint check models/two_cameras.onnx --target tidl --fail-on never
@@ -20,6 +20,13 @@ test-real: install
 # Needs about 10 GB of free disk.
 test-large: install
 	$(BIN)/pytest -q -m large
+
+# All of onnx's node tests on every release, and twenty times as many random graphs.
+test-long: install
+	ONNXLINT_LONG_TESTS=1 $(BIN)/pytest -q -n auto tests/test_onnx_node_tests.py tests/engine
+
+reference: install
+	$(BIN)/python -m onnxlint.manual.reference docs/reference
 
 lint: install
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +17,16 @@ from onnxlint.cli.main import run
 from onnxlint.repair import fix_model
 from onnxlint.session import Session
 from onnxlint.settings import CheckSettings, FixSettings
+from onnxlint.tables.files import index_of
 from onnxlint.tables.target import load_target
 
 SAMPLES = Path(__file__).parents[1] / "models"
+LONG = bool(os.environ.get("ONNXLINT_LONG_TESTS"))
+
+
+def releases_of(name):
+    index = index_of(name)
+    return [f"{name}@{release}" for release in index.releases] if index else [name]
 
 
 def build(signature, body, opset=17, ir=8, **constants):

@@ -30,6 +30,8 @@ class Problem:
     """Tells a rule's problems on one node apart, and groups those of many nodes."""
     muted: bool = False
     """Follows from a cause that is reported elsewhere. It still counts against a draft."""
+    only_if_left: bool = False
+    """Advice on living with other problems, which is pointless if `fix` removes them."""
     blocks_fix: bool = False
     """The model is too broken to rewrite or to write."""
 

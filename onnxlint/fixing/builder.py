@@ -17,6 +17,10 @@ from onnxlint.graph.tensor import Tensor, numpy_dtype
 _Option = TypeVar("_Option")
 Operand = Value | float
 
+# No rewrite of a real model comes near these, and beyond them one could exhaust the machine.
+MAX_NODES = 5000
+MAX_FILLED = 1 << 24
+
 
 class Declined(Exception):
     """A rewrite does not fit this node. The message tells the user why."""
@@ -94,6 +98,8 @@ class Builder:
         """Add a node with an output for each true entry of `outputs`."""
         if (schema := self.schema(op_type)) is None:
             raise Declined(f"opset {self.opset} has no {op_type}")
+        if len(self.nodes) >= MAX_NODES + 8 * len(self.involved):
+            raise Declined(f"it would take over {MAX_NODES:,} nodes")
         like = next((value for value in inputs if isinstance(value, Value) and value), ABSENT)
         operands = [v if isinstance(v, Value) else self.constant(v, like.dtype) for v in inputs]
         proto = NodeProto(op_type=op_type)
@@ -149,6 +155,8 @@ class Builder:
         return self.stored(Tensor(dtype, tuple(shape), load, cheap=math.prod(shape) <= 1024))
 
     def full(self, shape: Sequence[int], fill: float, dtype: int = TensorProto.FLOAT) -> Value:
+        if math.prod(shape) > MAX_FILLED:
+            raise Declined(f"it would need a constant of {math.prod(shape):,} values")
         return self.weight(shape, dtype, lambda: np.full(shape, fill))
 
     def stored(self, tensor: Tensor) -> Value:

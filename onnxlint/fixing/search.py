@@ -18,6 +18,8 @@ MAX_VARIANTS = 64
 MAX_CHAIN = 6
 # How many nodes one search may build, over all the drafts that it tries.
 MAX_EFFORT = 20_000
+# Rewrites make tables as long as an axis.
+MAX_AXIS = 1 << 26
 
 Script = tuple[int, ...]
 """A rewrite's answers to its calls of `Builder.choose`."""
@@ -53,6 +55,7 @@ class Search:
         self, survey: Survey, inference: Inference, prefer: Sequence[str], unsafe: bool
     ) -> None:
         self._judge, self._inference, self._unsafe = survey.judge, inference, unsafe
+        self._is_exempt = survey.wishes.exempts
         self._prefer = [*prefer, *survey.target.table.prefer]
         self._tiers: dict[tuple[str, Stage], list[list[Rewrite]]] = {}
         self._winners: dict[Hashable, tuple[Rewrite, Script]] = {}
@@ -84,6 +87,13 @@ class Search:
         return self._tiers[op, stage]
 
     def build(self, node: Node, rewrite: Rewrite, b: Builder) -> Draft:
+        sizes = (size for value in (*node.inputs, *node.outputs) for size in value.shape or ())
+        if (
+            rewrite.stage > Stage.FOLD
+            and b.opset == node.opset
+            and any(isinstance(size, int) and size > MAX_AXIS for size in sizes)
+        ):
+            raise Declined(f"an axis is longer than {MAX_AXIS:,}")
         try:
             results = rewrite.build(node, b)
             results = [results] if isinstance(results, Value) else results
@@ -91,9 +101,12 @@ class Search:
             if needs_shapes and any(v.assumed for n in b.involved for v in n.inputs):
                 raise Declined("its shapes are only declared, and could differ at run time")
             requantize(b, results)
-            return Draft(node, rewrite, b, results)
+            draft = Draft(node, rewrite, b, results)
         except Unknown as gap:
             raise Declined(str(gap)) from gap
+        if b.opset == node.opset and (kept := next(filter(self._is_exempt, draft.replaced), None)):
+            raise Declined(f"the options leave '{kept.label}' as it is")
+        return draft
 
     def _best(self, node: Node, level: _Level) -> Draft | None:
         attempt = level.attempt

@@ -46,7 +46,7 @@ def _fill(node: Node, _: Array) -> Array:
 
 
 def _range(node: Node, start: Array, _: Array, step: Array) -> Any:
-    return start + step * np.arange(node.output.size, dtype=start.dtype)
+    return start.item() + step.ravel() * np.arange(node.output.size, dtype=start.dtype)
 
 
 _ELEMENTWISE: dict[str, _Kernel] = {

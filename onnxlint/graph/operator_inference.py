@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import onnx
 from onnx import NodeProto, TypeProto, helper, numpy_helper
 
+from onnxlint.files.payload import Array
 from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.schemas import Schema
 from onnxlint.graph.tensor import is_float
@@ -67,7 +68,7 @@ def infer_operator(node: Node, schema: Schema) -> Inferred:
         named = {name: value for name, value in zip(proto.input, node.inputs, strict=True) if name}
         types = {name: type_proto(value) for name, value in named.items()}
         data = {
-            name: numpy_helper.from_array(value.array(), name)
+            name: numpy_helper.from_array(_as_onnx_reads_it(node, value), name)
             for name, value in named.items()
             if _may_decide_shape(node, value)
         }
@@ -81,6 +82,14 @@ def infer_operator(node: Node, schema: Schema) -> Inferred:
         message = " ".join(_NOISE.sub("", str(error)).split())
         return Inferred(error=message, shapes_clash="[ShapeInferenceError]" in str(error))
     return Inferred(tuple(parse_type(found.get(name, TypeProto())) for name in proto.output))
+
+
+def _as_onnx_reads_it(node: Node, value: Value) -> Array:
+    """onnx's inference refuses two forms that its own test models use, and runtimes accept."""
+    array = value.array()
+    if node.op == "Range" and array.size == 1:
+        return array.reshape(())
+    return array.astype("int64") if node.op == "Pad" and value is node.input("axes") else array
 
 
 def _anonymous(node: Node) -> NodeProto:

@@ -1,36 +1,39 @@
 """Run a draft against the nodes that it replaces. This works where the whole model cannot run."""
 
-import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterator
 from itertools import product
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, helper, numpy_helper
 
 from onnxlint.errors import OnnxlintError, first_line
-from onnxlint.files.weights import tensors_of
+from onnxlint.files.payload import Array
 from onnxlint.fixing.draft import Draft
-from onnxlint.graph.exporter import Exporter
-from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.ir import Node
 from onnxlint.graph.model import Model
-from onnxlint.graph.tensor import Tensor
-from onnxlint.graph.types import is_typed, type_proto
 from onnxlint.registry import Fidelity
-from onnxlint.verify.difference import difference
+from onnxlint.verify.difference import Difference, difference
+from onnxlint.verify.pair import Pair
 from onnxlint.verify.runtime import CannotRun, Runner
 from onnxlint.verify.samples import INTEGER_RANGES, OPEN_SIZES, sample
 
-_IR_VERSION = 10
-_INLINE_ELEMENTS = 1024
-# Small inputs show rounding and an epsilon; large ones reach the flat parts of activations.
-_SCALES = (1.0, 5.0)
+Tensors = dict[str, Any]
+Trial = tuple[Tensors, Tensors]
+"""Inputs, and what the old nodes make of them."""
+_Spread = Callable[[Array], Array]
+
+# Plain noise shows rounding and an epsilon, large values reach the flat parts of activations, and
+# only inputs that are all negative are sure to show zeros that were padded under a maximum.
+_SPREADS: tuple[_Spread, ...] = (np.asarray, lambda x: 5 * x, lambda x: -abs(x))
+# A result this small can lie near zero by chance, so it is drawn more often and judged as a whole.
+_FEW_VALUES = 64
+_EXTRA_DRAWS = 6
 
 
 class LocalChecker:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._verdicts: dict[bytes, tuple[str | None, str | None]] = {}
+        self._verdicts: dict[bytes, str | CannotRun | None] = {}
         self.max_error = 0.0
         self.checked = 0
         self.unchecked: dict[Node, str] = {}
@@ -38,152 +41,92 @@ class LocalChecker:
 
     def fault(self, draft: Draft) -> str | None:
         try:
-            fault, gap = self._verdict(_Pair(self._model, draft))
+            verdict = self._verdict(Pair(self._model, draft))
         except CannotRun as error:
-            fault, gap = None, str(error)
+            verdict = error
         except OnnxlintError:
             raise
         except Exception as error:
-            fault, gap = f"its constants cannot be computed: {first_line(error)}", None
-        if gap is not None:
-            self.unchecked[draft.node] = gap
-        elif fault is None:
-            self.checked += 1
-        return fault
+            verdict = f"its constants cannot be computed: {first_line(error)}"
+        if isinstance(verdict, CannotRun):
+            self.unchecked[draft.node] = str(verdict)
+            return None
+        self.checked += verdict is None
+        return verdict
 
-    def _verdict(self, pair: "_Pair") -> tuple[str | None, str | None]:
+    def _verdict(self, pair: Pair) -> str | CannotRun | None:
         key = pair.fingerprint()
         if key not in self._verdicts:
             try:
-                self._verdicts[key] = self._compare(pair), None
+                self._verdicts[key] = self._compare(pair)
             except CannotRun as error:
-                self._verdicts[key] = None, str(error)
+                self._verdicts[key] = CannotRun(str(error))  # Without its frames and their tensors.
         return self._verdicts[key]
 
-    def _compare(self, pair: "_Pair") -> str | None:
-        trials = pair.trials(Runner(pair.old))
+    def _compare(self, pair: Pair) -> str | None:
+        trials = _accepted_trials(pair, Runner(pair.old))
         try:
             new = Runner(pair.new) if pair.draft.nodes else None
             results = [(new.run(feeds) if new else {}) | pair.constants for feeds, _ in trials]
         except CannotRun as error:
             return f"onnxruntime cannot run its nodes: {error}"
-        fidelity = max(rewrite.fidelity for rewrite in pair.draft.rewrites)
-        for value in pair.draft.outputs:
+        for value in pair.outputs:
             name = pair.name(value)
-            gap = difference([old[name] for _, old in trials], [new[name] for new in results])
-            # Constants are computed by numpy, whose last digit may not be onnxruntime's.
-            if not gap.is_within(
-                max(fidelity, Fidelity.ROUNDING) if name in pair.constants else fidelity
-            ):
-                return f"its result differs {gap}"
-            self.max_error = max(self.max_error, gap.error)
+            fidelity = max(rewrite.fidelity for rewrite in pair.draft.rewrites)
+            if name in pair.constants:  # numpy's last digit may not be onnxruntime's.
+                fidelity = max(fidelity, Fidelity.ROUNDING)
+            # Rounding can tip a value over to the next quantization step, but no further.
+            step = int(fidelity > Fidelity.EXACT and value not in pair.draft.outputs)
+            for gap in _gaps([old[name] for _, old in trials], [new[name] for new in results]):
+                if not (gap.is_within(fidelity) or gap.error <= step):
+                    return f"its result differs {gap}"
+                self.max_error = max(self.max_error, gap.error)
         return None
 
 
-class _Pair:
-    """The old nodes and the draft as two small models, with the same inputs."""
+def _gaps(expected: list[Any], actual: list[Any]) -> Iterator[Difference]:
+    """Each trial against its own peak, but never against less than that of plain noise."""
+    if _is_small(expected[0]):
+        yield difference(expected, actual)
+        return
+    yield (plain := difference(expected[0], actual[0]))
+    for gap in map(difference, expected[1:], actual[1:]):
+        yield Difference(gap.error, max(gap.peak, plain.peak), gap.float_width)
 
-    def __init__(self, model: Model, draft: Draft) -> None:
-        self._model, self.draft = model, draft
-        self._names: dict[Value, str] = {}
-        self._variables: dict[Value, None] = {}
-        self._weights: dict[Value, Tensor] = {}
-        self.constants = {self.name(v): tensor.array() for v, tensor in draft.constants.items()}
-        context = {value: node for node in draft.involved for value in node.outputs}
-        self.old = self._export(draft.outputs, context, draft.node.opset, through_constants=True)
-        computed = [value for value in draft.outputs if value not in draft.constants]
-        context |= {value: node for node in draft.nodes for value in node.outputs}
-        self.new = self._export(computed, context, draft.opset, through_constants=False)
-        self._arrays = {self.name(value): data.array() for value, data in self._weights.items()}
 
-    def name(self, value: Value) -> str:
-        return self._names.setdefault(value, f"v{len(self._names)}")
+def _is_small(result: Any) -> bool:
+    return isinstance(result, np.ndarray) and result.size < _FEW_VALUES
 
-    def fingerprint(self) -> bytes:
-        """Equal for the repeated blocks of a network, which then run once."""
-        digest = hashlib.blake2b(self.old + self.new)
-        for array in (*self.constants.values(), *self._arrays.values()):
-            digest.update(np.ascontiguousarray(array).tobytes())
-        digest.update(repr([rewrite.name for rewrite in self.draft.rewrites]).encode())
-        return digest.digest()
 
-    def _export(
-        self,
-        outputs: Iterable[Value],
-        producers: Mapping[Value, Node],
-        opset: int,
-        through_constants: bool,
-    ) -> bytes:
-        proto = ModelProto(ir_version=_IR_VERSION)
-        graph, pending = proto.graph, list(outputs)
-        graph.name = "part"
-        graph.output.extend(helper.make_empty_tensor_value_info(self.name(v)) for v in pending)
-        nodes: dict[Node, None] = {}
-        seen: set[Value] = set()
-        while pending:
-            if (value := pending.pop()) in seen:
-                continue
-            seen.add(value)
-            is_computed = through_constants and value.data is not None and not value.is_constant
-            if node := producers.get(value) or (value.producer if is_computed else None):
-                nodes[node] = None
-                pending += node.reads()
-            elif value.data is not None and value.data.size <= _INLINE_ELEMENTS:
-                graph.initializer.append(
-                    numpy_helper.from_array(value.data.array(), self.name(value))
-                )
-            elif not is_typed(value):
-                raise CannotRun(f"the type of '{value.name}' is not known")
-            else:
-                graph.input.add(name=self.name(value), type=type_proto(value))
-                if value.data is None:
-                    self._variables[value] = None
-                else:
-                    self._weights[value] = value.data
-        exporter = Exporter(self._model, self.name)
-        for node in reversed(nodes):  # onnxruntime sorts them.
-            exporter.fill_node(node, copy := graph.node.add())
-            for field in ("name", "doc_string", "metadata_props"):
-                copy.ClearField(field)
-        for domain, version in (self._model.opsets | {"": opset}).items():
-            proto.opset_import.add(domain=domain, version=version)
-        if any(node.bodies or node.expansion for node in nodes):
-            self._make_whole(proto)
-        return proto.SerializeToString()
+def _accepted_trials(pair: Pair, old: Runner) -> list[Trial]:
+    refusal = CannotRun()
+    is_open = not all(value.is_static for value in pair.variables)
+    for size, integers in product(OPEN_SIZES if is_open else (1,), INTEGER_RANGES):
+        try:
+            return _trials(pair, old, size, integers)
+        except CannotRun as error:
+            refusal = error
+    raise refusal
 
-    def _make_whole(self, proto: ModelProto) -> None:
-        proto.functions.extend(self._model.proto.functions)
-        for _, tensor in tensors_of(proto):
-            if tensor.external_data:
-                array = self._model.weights.array(tensor)
-                tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
 
-    def trials(self, old: Runner) -> list[tuple[dict[str, Any], dict[str, Any]]]:
-        """Inputs that the old nodes accept, with their results."""
-        refusal = CannotRun()
-        is_open = not all(value.is_static for value in self._variables)
-        for size, integers in product(OPEN_SIZES if is_open else (1,), INTEGER_RANGES):
-            rng = np.random.default_rng(0)
+def _trials(pair: Pair, old: Runner, open_size: int, integers: tuple[int, int]) -> list[Trial]:
+    rng = np.random.default_rng(0)
 
-            def trial(
-                scale: float, positive: bool = False
-            ) -> tuple[dict[str, Any], dict[str, Any]]:
-                feeds = dict(self._arrays)
-                for value in self._variables:
-                    array = sample(value, rng, integers, size)  # noqa: B023
-                    if isinstance(array, np.ndarray) and array.dtype.kind == "f":
-                        array = np.asarray((abs(array) if positive else array) * scale, array.dtype)
-                    feeds[self.name(value)] = array
-                return feeds, old.run(feeds)
+    def trial(spread: _Spread) -> Trial:
+        feeds = dict(pair.weights)
+        for value in pair.variables:
+            drawn = sample(value, rng, integers, open_size)
+            is_real = isinstance(drawn, np.ndarray) and drawn.dtype.kind == "f"
+            feeds[pair.name(value)] = np.asarray(spread(drawn), drawn.dtype) if is_real else drawn
+        return feeds, old.run(feeds)
 
-            try:
-                trials = [trial(scale) for scale in (_SCALES if self.draft.nodes else _SCALES[:1])]
-                results = [np.asarray(r) for r in trials[0][1].values() if not isinstance(r, list)]
-                if self.draft.nodes and all(result.size < 16 for result in results):
-                    trials += [trial(1.0) for _ in range(6)]
-                if any(r.dtype.kind == "f" and np.isnan(r).any() for r in results):
-                    trials.append(trial(1.0, positive=True))
-                return trials
-            except CannotRun as error:
-                refusal = error
-        raise refusal
+    trials = [trial(_SPREADS[0])]
+    if not pair.draft.nodes or not pair.variables:
+        return trials
+    trials += map(trial, _SPREADS[1:])
+    results = [result for result in trials[0][1].values() if isinstance(result, np.ndarray)]
+    if any(map(_is_small, results)):
+        trials += (trial(_SPREADS[0]) for _ in range(_EXTRA_DRAWS))
+    if any(result.dtype.kind == "f" and np.isnan(result).any() for result in results):
+        trials.append(trial(abs))  # Roots and logarithms say little about negative inputs.
+    return trials

@@ -25,26 +25,39 @@ def _mask(value: Value) -> Array | None:
     return value.data.array() if value.data and value.data.size <= _LARGEST_MASK else None
 
 
+def _unmoved(value: Value) -> Value:
+    while source := value.made_by(*_MOVES, "Cast"):
+        value = source.inputs[0]
+    return value
+
+
 def _magnitude(value: Value, largest: float, depth: int = 0) -> float:
-    """A bound on a value's size; infinite if it may hold a mask of -inf.
+    """A bound on a value's size; infinite if it may hold a mask of -inf, or NaN from one.
 
     A product of activations counts as finite, and far from overflow. A float input of the graph
     does not: it may be the mask.
     """
     if (array := _mask(value)) is not None:
-        return float(np.abs(array.astype(np.float64)).max(initial=0))
+        return float(
+            np.nan_to_num(np.abs(array.astype(np.float64)).max(initial=0), True, np.inf, np.inf)
+        )
     node = value.producer
     if node is None or depth > 12:
         return math.inf
     if node.op in _PRODUCTS:
-        return math.pow(largest, 0.25)
-    is_flag = node.op == "Cast" and node.inputs[0].dtype == TensorProto.BOOL
-    if is_flag or node.op in ("Tanh", "Sigmoid", "Softmax"):
+        softmaxes = filter(None, (_unmoved(operand).made_by("Softmax") for operand in node.inputs))
+        is_sound = all(_no_row_is_masked(softmax, depth + 1) for softmax in softmaxes)
+        return math.pow(largest, 0.25) if is_sound else math.inf
+    if node.op == "Softmax":
+        return 1.0 if _no_row_is_masked(node, depth + 1) else math.inf
+    if node.op == "Cast" and node.inputs[0].dtype == TensorProto.BOOL:
         return 1.0
     operands = {"Where": node.inputs[1:], **dict.fromkeys((*_MOVES, "Cast"), node.inputs[:1])}
     bounds = [_magnitude(v, largest, depth + 1) for v in operands.get(node.op, node.inputs) if v]
     if node.op in operands:
         return max(bounds)
+    if node.op in ("Tanh", "Sigmoid") and math.isfinite(bounds[0]):
+        return 1.0
     if node.op in ("Add", "Sub"):
         return sum(bounds)
     if node.op == "Mul" and math.isfinite(max(bounds)):
@@ -54,15 +67,15 @@ def _magnitude(value: Value, largest: float, depth: int = 0) -> float:
     return math.inf
 
 
-def _is_finite(value: Value, margin: float = 0) -> bool:
+def _is_finite(value: Value, margin: float = 0, depth: int = 0) -> bool:
     largest = float(np.finfo(numpy_dtype(value.dtype)).max)
     # Adding a little to the largest float rounds back to it.
-    return _magnitude(value, largest) + margin <= largest * (1 + 1e-8)
+    return _magnitude(value, largest, depth) + margin <= largest * (1 + 1e-8)
 
 
-def _no_row_is_masked(softmax: Node) -> bool:
+def _no_row_is_masked(softmax: Node, depth: int = 0) -> bool:
     scores = softmax.inputs[0]
-    if _is_finite(scores):
+    if _is_finite(scores, 0, depth):
         return True
     node = scores.made_by("Add", "Where")
     if node is None:
@@ -76,7 +89,9 @@ def _no_row_is_masked(softmax: Node) -> bool:
                 continue
             is_open = is_open | (condition == (x is node.inputs[1]))
         is_open = is_open.reshape((1,) * (scores.rank - is_open.ndim) + is_open.shape)
-        if is_open.any(axis=tuple(range(*span_of(softmax)))).all() and _is_finite(x, float(finite)):
+        if is_open.any(axis=tuple(range(*span_of(softmax)))).all() and _is_finite(
+            x, float(finite), depth
+        ):
             return True
     return False
 

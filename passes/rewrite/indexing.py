@@ -145,6 +145,8 @@ def pad_by_axis(node: Node, b: Builder) -> Value:
     fill = fill[0] if isinstance(fill, tuple) else fill
     by_pad = mode == "constant" and fill == 0 and b.choose((True, False))
     for axis, (before, after) in enumerate(operands.pad_amounts(node)):
+        if min(before, 0) + min(after, 0) + x.dim(axis) <= 0:
+            raise Declined("nothing of the input is left")
         if min(before, after) < 0:
             x = b.slice(x, axis, max(-before, 0), x.dim(axis) + min(after, 0))
         pads = max(before, 0), max(after, 0)

@@ -16,10 +16,12 @@ def frames(dims: Sequence[int], first_axis_used: int) -> int:
 
 def around(dims: Sequence[int], start: int, stop: int | None = None) -> tuple[int, int, int, int]:
     """A shape as batch, what comes before some axes, those axes, and what comes after."""
+    if 0 in dims:
+        raise Declined("the tensor is empty")
     stop = start + 1 if stop is None else stop
     batch = frames(dims, start)
     before, inside, after = (math.prod(p) for p in (dims[:start], dims[start:stop], dims[stop:]))
-    return batch, before // max(batch, 1), inside, after
+    return batch, before // batch, inside, after
 
 
 def on_axis(

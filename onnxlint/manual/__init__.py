@@ -1,0 +1,1 @@
+"""What `explain` and `targets` say, and the references in docs/ made from the same data."""

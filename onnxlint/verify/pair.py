@@ -1,0 +1,117 @@
+"""A draft and the nodes that it replaces, as two small models with the same inputs."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from onnx import ModelProto, helper, numpy_helper
+
+from onnxlint.files.weights import tensors_of
+from onnxlint.fixing.draft import Draft
+from onnxlint.graph.exporter import Exporter
+from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.model import Model
+from onnxlint.graph.tensor import Tensor
+from onnxlint.graph.types import is_typed, type_proto
+from onnxlint.verify.runtime import CannotRun
+
+_IR_VERSION = 10
+_INLINE_ELEMENTS = 1024
+
+
+class Pair:
+    def __init__(self, model: Model, draft: Draft) -> None:
+        self._model, self.draft = model, draft
+        self._names: dict[Value, str] = {}
+        self._weights: dict[Value, Tensor] = {}
+        self.variables: dict[Value, None] = {}
+        self.constants = {self.name(v): tensor.array() for v, tensor in draft.constants.items()}
+        self.outputs = list(draft.outputs)
+        involved = [*draft.involved, *self._quantization_around()]
+        context = {value: node for node in involved for value in node.outputs}
+        self.old = self._export(self.outputs, context, draft.node.opset, through_constants=True)
+        computed = [value for value in self.outputs if value not in draft.constants]
+        context |= {value: node for node in draft.nodes for value in node.outputs}
+        self.new = self._export(computed, context, draft.opset, through_constants=False)
+        self.weights = {self.name(value): data.array() for value, data in self._weights.items()}
+        """Large constants, which are fed like inputs so that no copy is serialized."""
+
+    def name(self, value: Value) -> str:
+        return self._names.setdefault(value, f"v{len(self._names)}")
+
+    def fingerprint(self) -> bytes:
+        """Equal for the repeated blocks of a network, which then run once."""
+        digest = hashlib.blake2b(self.old + self.new)
+        for array in (*self.constants.values(), *self.weights.values()):
+            digest.update(np.ascontiguousarray(array).tobytes())
+        digest.update(repr([rewrite.name for rewrite in self.draft.rewrites]).encode())
+        return digest.digest()
+
+    def _quantization_around(self) -> list[Node]:
+        """A draft that quantizes is the same only from quantized input to quantized output."""
+        draft = self.draft
+        if draft.opset != draft.node.opset or all(n.op != "QuantizeLinear" for n in draft.nodes):
+            return []
+        inputs = (value for node in draft.involved for value in node.inputs)
+        around = [node for value in inputs if (node := value.made_by("DequantizeLinear"))]
+        for index, value in enumerate(self.outputs):
+            if [reader.op for reader in value.consumers] == ["QuantizeLinear"]:
+                around += value.consumers
+                self.outputs[index] = around[-1].output
+        return around
+
+    def _export(
+        self,
+        outputs: Iterable[Value],
+        producers: Mapping[Value, Node],
+        opset: int,
+        through_constants: bool,
+    ) -> bytes:
+        proto = ModelProto(ir_version=_IR_VERSION)
+        graph, pending = proto.graph, list(outputs)
+        graph.name = "part"
+        graph.output.extend(helper.make_empty_tensor_value_info(self.name(v)) for v in pending)
+        nodes: dict[Node, None] = {}
+        seen: set[Value] = set()
+        while pending:
+            if (value := pending.pop()) in seen:
+                continue
+            seen.add(value)
+            # The old side computes its constants too, which checks how they were folded.
+            is_folded = (value.data or value.elements) is not None and not value.is_constant
+            behind = value.producer if is_folded and through_constants else None
+            if node := producers.get(value) or behind:
+                nodes[node] = None
+                pending += node.reads()
+            else:
+                self._add_input(value, proto)
+        exporter = Exporter(self._model, self.name)
+        for node in reversed(nodes):  # onnxruntime sorts them.
+            exporter.fill_node(node, copy := graph.node.add())
+            for field in ("name", "doc_string", "metadata_props"):
+                copy.ClearField(field)
+        for domain, version in (self._model.opsets | {"": opset}).items():
+            proto.opset_import.add(domain=domain, version=version)
+        if any(node.bodies or node.expansion for node in nodes):
+            self._make_whole(proto)
+        return proto.SerializeToString()
+
+    def _add_input(self, value: Value, proto: ModelProto) -> None:
+        name, data = self.name(value), value.data
+        if data is not None and data.size <= _INLINE_ELEMENTS:
+            proto.graph.initializer.append(numpy_helper.from_array(data.array(), name))
+            return
+        if not is_typed(value):
+            raise CannotRun(f"the type of '{value.name}' is not known")
+        proto.graph.input.add(name=name, type=type_proto(value))
+        if data is None:
+            self.variables[value] = None
+        else:
+            self._weights[value] = data
+
+    def _make_whole(self, proto: ModelProto) -> None:
+        proto.functions.extend(self._model.proto.functions)
+        for _, tensor in tensors_of(proto):
+            if tensor.external_data:
+                array = self._model.weights.array(tensor)
+                tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))

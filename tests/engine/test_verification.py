@@ -1,0 +1,126 @@
+"""Verification can fail: wrong rewrites are planted, and none reaches a file."""
+
+import numpy as np
+import onnx
+import pytest
+
+from onnxlint.registry import Fidelity, Rewrite, registry
+from onnxlint.verify.local import LocalChecker
+
+from helpers import assert_same_results, build, cli, fix, random_inputs, save
+
+X = "float[1, 4, 4, 4] x"
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    def add(op, wrong, fidelity=Fidelity.ROUNDING):
+        monkeypatch.setitem(
+            registry().rewrites, "planted", Rewrite("planted", (op,), wrong, fidelity)
+        )
+
+    return add
+
+
+def swapped_axis(node, b):
+    return b.Softmax(node.inputs[0], axis=2)
+
+
+def zeros_under_max_pool(node, b):
+    x = b.Pad(node.inputs[0], pads=(0, 0, 2, 2, 0, 0, 2, 2))
+    return b.MaxPool(b.MaxPool(x, kernel_shape=(3, 3)), kernel_shape=(3, 3))
+
+
+def nearly_a_sum(node, b):
+    return b.Conv(node.inputs[0], b.full((1, 4, 1, 1), 0.99))
+
+
+SATURATED = "s = ReduceSum (x, axes)  t = Add (s, far)  y = Sigmoid (t)"
+CASES = [
+    ("y = Softmax <axis = 1> (x)", "Softmax", swapped_axis),
+    (
+        "y = MaxPool <kernel_shape = [5, 5], pads = [2, 2, 2, 2]> (x)",
+        "MaxPool",
+        zeros_under_max_pool,
+    ),
+    ("y = ReduceSum (x, axes)", "ReduceSum", nearly_a_sum),
+    (SATURATED, "ReduceSum", nearly_a_sum),
+]
+
+
+@pytest.mark.parametrize(("body", "op", "wrong"), CASES)
+def test_a_wrong_draft_is_dropped_and_named_and_the_rest_go_on(body, op, wrong, plant):
+    plant(op, wrong)
+    model = build(X, body, axes=[1], far=100.0)
+    fixed = fix(model, prefer=["planted"])
+    [skipped] = fixed.result.fix.skipped
+    assert (skipped.rewrite, "differs" in skipped.reason) == ("planted", True)
+    assert "planted" not in fixed.rewrites
+    assert fixed.left == []
+    assert_same_results(model, fixed.model, {"x": -abs(random_inputs(model)["x"])})
+
+
+@pytest.mark.parametrize(("body", "op", "wrong"), [CASES[0], *CASES[2:]])
+def test_the_run_from_end_to_end_catches_it_too(body, op, wrong, plant, monkeypatch, tmp_path):
+    plant(op, wrong)
+    monkeypatch.setattr(LocalChecker, "fault", lambda *_: None)
+    path = save(build(X, body, axes=[1], far=100.0), tmp_path / "m.onnx")
+    before = path.read_bytes()
+    outcome = cli("fix", path, "-t", "tidl", "--prefer", "planted", "--in-place")
+    assert (outcome.status, "differs from the original" in outcome.err) == (2, True)
+    assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], before)
+
+
+def test_a_rewrite_that_says_it_is_exact_is_held_to_that(plant):
+    plant("Sub", lambda n, b: b.Add(n.inputs[0], b.Mul(n.inputs[1], -1.000001)), Fidelity.EXACT)
+    fixed = fix(build(f"{X}, float[4] z", "y = Sub (x, z)"), prefer=["planted"])
+    assert [skip.rewrite for skip in fixed.result.fix.skipped] == ["planted"]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "reason"),
+    [
+        (lambda node, b: 1 / 0, "ZeroDivisionError"),
+        (lambda n, b: b.Relu(n.inputs[0]), "in place of"),
+    ],
+)
+def test_a_rewrite_that_throws_or_changes_the_shape_is_skipped(wrong, reason, plant):
+    plant("ReduceSum", wrong)
+    fixed = fix(build(X, "y = ReduceSum (x, axes)", axes=[1]), prefer=["planted"], verify=False)
+    [skipped] = fixed.result.fix.skipped
+    assert (skipped.rewrite, reason in skipped.reason, fixed.ops) == ("planted", True, ["Conv"])
+
+
+def status(model, **settings):
+    verification = fix(model, **settings).result.fix.verification
+    return verification.status, verification.reason or ""
+
+
+def test_passed_means_that_it_ran():
+    model = build(X, "y = ReduceSum (x, axes)", axes=[1])
+    assert status(model) == ("passed", "")
+    assert status(model, verify=False)[0] == "skipped"
+
+
+def test_a_custom_operator_leaves_the_local_checks():
+    model = build(X, "s = ReduceSum (x, axes)  y = Relu (s)", axes=[1])
+    model.graph.node[1].domain = "my"
+    model.opset_import.append(onnx.helper.make_opsetid("my", 1))
+    verdict, reason = status(model)
+    assert (verdict, "1 rewrite matched" in reason) == ("partial", True)
+
+
+def test_a_constant_output_proves_nothing():
+    verdict, reason = status(build(X, SATURATED, axes=[1], far=100.0))
+    assert (verdict, "constant output" in reason) == ("partial", True)
+
+
+def test_an_unstable_original_proves_nothing():
+    body = "s = ReduceMean <axes = [1, 3]> (x)  t = Mul (s, huge)  y = Sin (t)"
+    verdict, reason = status(build("float[8, 7, 9, 11] x", body, huge=np.float32(1e8)))
+    assert (verdict, "unstable" in reason) == ("partial", True)
+
+
+def test_random_nodes_are_seeded_alike():
+    body = "s = ReduceSum (x, axes)  n = RandomNormalLike (s)  y = Add (s, n)"
+    assert status(build(X, body, axes=[0, 2]))[0] == "passed"
