@@ -38,6 +38,7 @@ RULE = Rule("fp16-overflow", __doc__, HalfPrecision)
 _LARGEST = float(np.finfo(np.float16).max)
 _SMALLEST = float(np.finfo(np.float16).smallest_subnormal)
 _LAST_EXACT_INTEGER = 2048
+_REACH = 8
 _SUMS = ("ReduceMean", "ReduceSum", "GlobalAveragePool")
 _Found = tuple[str, str]
 
@@ -81,9 +82,9 @@ class _Constants:
                 if isinstance(number, float):
                     yield name, np.array(number)
         try:
-            if node.op == "ConstantOfShape" and node.output.dtype == TensorProto.FLOAT:
-                if fill := node.attrs.get("value"):
-                    yield "the fill value", self._weights.array(fill.t)
+            fill = node.attrs.get("value") if node.op == "ConstantOfShape" else None
+            if fill is not None and node.output.dtype == TensorProto.FLOAT:
+                yield "the fill value", self._weights.array(fill.t)
             for value in node.inputs:
                 data = value.data
                 if data is None or data.dtype != TensorProto.FLOAT or value in self._seen:
@@ -114,10 +115,13 @@ def _fault(name: str, array: Array, node: Node) -> _Found | None:
                 "underflow",
                 f"{name} is {peak:g}, below float16's smallest step, {_SMALLEST:.0e}",
             )
-    elif abs(peak) > _LAST_EXACT_INTEGER and (array == np.rint(array)).all():
-        if (array != array.astype(np.float16)).any():
-            return "integers", f"{name} holds integers up to {peak:g}, which float16 rounds"
+    elif abs(peak) > _LAST_EXACT_INTEGER and _holds_rounded_integers(array):
+        return "integers", f"{name} holds integers up to {peak:g}, which float16 rounds"
     return None
+
+
+def _holds_rounded_integers(array: Array) -> bool:
+    return bool((array == np.rint(array)).all() and (array != array.astype(np.float16)).any())
 
 
 def _is_idle_bound(clip: Node, bound: float) -> bool:
@@ -147,8 +151,9 @@ def _is_square(node: Node) -> bool:
 
 
 def _last_index(value: Value) -> int:
-    while node := value.made_by(*MOVES_VALUES):
-        value = node.input(0)
+    for _ in range(_REACH):
+        if mover := value.made_by(*MOVES_VALUES):
+            value = mover.input(0)
     node = value.made_by("ArgMax", "ArgMin", "TopK")
     if node is None or node.breaches or value is not node.outputs[-1]:
         return 0

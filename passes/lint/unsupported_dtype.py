@@ -62,9 +62,10 @@ def _check_constants(rule: Dtypes, survey: Survey) -> Iterator[Problem]:
     found: dict[str, dict[str, None]] = {}
     for node in survey.nodes:
         for value in node.inputs:
-            if value.dtype and (dtype := dtype_name(value.dtype)) not in allowed:
-                if is_fixed(value) and not (folds_away(node) or is_quantized(node)):
-                    found.setdefault(dtype, {})[f"'{value.name}'"] = None
+            if not value.dtype or (dtype := dtype_name(value.dtype)) in allowed:
+                continue
+            if is_fixed(value) and not (folds_away(node) or is_quantized(node)):
+                found.setdefault(dtype, {})[f"'{value.name}'"] = None
     for dtype, names in found.items():
         message = f"constants are {dtype} ({listing(names, 3)}), and must be {', '.join(allowed)}"
         yield survey.problem(RULE.name, rule, message, "export in float32", key=f"constant-{dtype}")

@@ -17,6 +17,7 @@ _NEVER_NEGATIVE = (
     *("Exp", "Sqrt", "Sigmoid", "HardSigmoid", "Softmax", "Softplus"),
 )
 _AT_MOST = dict.fromkeys(("Sigmoid", "HardSigmoid", "Softmax", "Tanh", "Sin", "Cos", "Erf"), 1.0)
+_WIDE = ("int32", "int64", "float")
 _REACH = 8
 
 
@@ -39,9 +40,6 @@ def is_never_negative(value: Value, reach: int = _REACH) -> bool:
     else:
         return False
     return all(is_never_negative(source, reach - 1) for source in dict.fromkeys(sources))
-
-
-_WIDE = ("int32", "int64", "float")
 
 
 def upper_bound(value: Value, reach: int = _REACH) -> float:

@@ -1,45 +1,96 @@
-"""Changes to how a model is stored. They take effect when it is written."""
+"""How constants and imports are stored."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from onnxlint.checking.problem import Problem
-from onnxlint.checking.survey import Survey
-from onnxlint.files import reader
-from onnxlint.files.writer import movable_size, serialized_size
-from onnxlint.fixing.builder import Declined
+from onnxlint.files.payload import Array
+from onnxlint.files.weights import SMALL, stored_size
+from onnxlint.fixing.builder import Builder, Declined, Inapplicable
 from onnxlint.fixing.fixer import Fixer
-from onnxlint.graph.exporter import export_model
-from onnxlint.registry import Stage, model_rewrite
-from onnxlint.words import byte_size
+from onnxlint.graph.ir import Node, Value, text
+from onnxlint.graph.schemas import canonical_domain
+from onnxlint.graph.tensor import Tensor, is_known_dtype
+from onnxlint.registry import Stage, model_rewrite, rewrite
+from onnxlint.words import count, listing
+
+_LARGEST_DENSE = 1 << 31
 
 
-@model_rewrite("strip-doc-strings", fixes="doc-strings", stage=Stage.CLEAN)
-def strip_doc_strings(fixer: Fixer, problems: list[Problem]) -> None:
-    """Remove doc strings and exporters' debug metadata from nodes, values, bodies and functions.
+def _dense(sparse: SparseTensorProto, read: Callable[[TensorProto], Array]) -> Tensor:
+    dtype, shape = sparse.values.data_type, tuple(sparse.dims)
+    if not is_known_dtype(dtype) or dtype == TensorProto.STRING or min(shape, default=0) < 0:
+        raise Declined("a sparse tensor is not a plain array of numbers")
+    if (size := stored_size(dtype, shape)) > _LARGEST_DENSE:
+        raise Declined("a dense tensor would take over 2 GiB")
+    values, indices = read(sparse.values), read(sparse.indices)
+    bounds = shape if indices.ndim == 2 else (math.prod(shape),)
+    fits = values.ndim == 1 and indices.shape in (values.shape, (len(values), len(shape)))
+    if not fits or not ((indices >= 0) & (indices < bounds)).all():
+        raise Declined("a sparse tensor's indices do not fit it")
 
-    The model's own description and `metadata_props` stay, as does any metadata that is not known
-    to be for debugging.
-    """
-    fixer.model.strips_debug_text = True
-    fixer.record("strip-doc-strings", detail=byte_size(fixer.model.debug_text.size))
+    def load() -> Array:
+        array = np.zeros(bounds, values.dtype)
+        array[tuple(indices.T) if indices.ndim == 2 else indices] = values
+        return array.reshape(shape)
+
+    return Tensor(dtype, shape, load, cheap=size <= SMALL)
 
 
-@model_rewrite("externalize-weights", fixes="model-too-large", stage=Stage.FINISH)
-def externalize_weights(fixer: Fixer, problems: list[Problem]) -> None:
-    """Move every tensor over 4 KiB to a data file beside the model.
-
-    A model that the other fixes bring under the limit stays in one file.
-    """
+@model_rewrite("densify-initializers", fixes="sparse-initializer", stage=Stage.CLEAN)
+def densify_initializers(fixer: Fixer, problems: list[Problem]) -> None:
+    """Store each sparse initializer as a dense one."""
     model = fixer.model
-    proto = export_model(model)
-    stored, external = serialized_size(proto, model.weights), model.weights.external_size(proto)
-    if stored > reader.PROTOBUF_LIMIT:
-        moved = movable_size(proto, model.weights)
-        if stored - moved > reader.PROTOBUF_LIMIT:
-            raise Declined("what cannot be moved is over the limit by itself")
-        stored, external = stored - moved, external + moved
-        if not model.splits_weights:
-            model.splits_weights = True
-            fixer.record("externalize-weights", detail=byte_size(moved))
-    model.planned_size = stored, external
-    fixer.survey = Survey(model, fixer.target)
-    if fixer.survey.model_problems("model-too-large"):
-        raise Declined("the toolchain loads external data back into one protobuf")
+    graphs = [graph for graph in model.graph.graphs() if graph.proto.sparse_initializer]
+    dense = {
+        (graph, text(sparse.values.name)): _dense(sparse, model.weights.array)
+        for graph in graphs
+        for sparse in graph.proto.sparse_initializer
+    }
+    for graph in graphs:
+        for value in (*graph.inputs, *graph.outputs, *(v for node in graph for v in node.reads())):
+            if value.graph is graph and (tensor := dense.get((graph, value.name))):
+                value.data, graph.initializers[value] = tensor, None
+        graph.proto.ClearField("sparse_initializer")
+    fixer.inference.infer_graph(model.graph)
+    fixer.record("densify-initializers", detail=count(len(dense), "tensor"))
+
+
+@rewrite("constant-to-tensor", "Constant")
+def constant_to_tensor(node: Node, b: Builder) -> Value:
+    """Store a Constant that is written as numbers, text or a sparse tensor as a plain tensor."""
+    if "value" in node.attrs:
+        raise Inapplicable("it holds a tensor already")
+    if node.output.data is not None:
+        return b.stored(node.output.data)
+    [attribute] = node.proto.attribute
+    if attribute.name == "sparse_value":
+        sparse = attribute.sparse_tensor
+        if sparse.values.external_data or sparse.indices.external_data:
+            raise Declined("its sparse tensor is not held in memory")
+        return b.stored(_dense(sparse, numpy_helper.to_array))
+    strings = attribute.s if attribute.name == "value_string" else list(attribute.strings)
+    try:
+        return b.constant(np.char.decode(np.array(strings, bytes), "utf-8").astype(object))
+    except UnicodeDecodeError as error:
+        raise Declined("its text is not UTF-8") from error
+
+
+@model_rewrite("drop-unused-imports", fixes="opset-imports", stage=Stage.FINISH)
+def drop_unused_imports(fixer: Fixer, problems: list[Problem]) -> None:
+    """Remove the opset imports that no node uses, and those that repeat another."""
+    model = fixer.model
+    used = {"", *(node.domain for node in model.graph.walk())}
+    if unused := [domain for domain in model.opsets if domain not in used]:
+        model.opsets = {domain: v for domain, v in model.opsets.items() if domain in used}
+        fixer.record("drop-unused-imports", detail=listing(unused))
+    if any(problem.key == "repeated" for problem in problems):
+        entries = model.proto.opset_import
+        for index in reversed(range(len(entries))):
+            if not canonical_domain(entries[index].domain):
+                del entries[index]
+        entries.add(domain="", version=model.opset)
+        fixer.record("drop-unused-imports", detail="a second import of the default domain")

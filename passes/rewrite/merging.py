@@ -1,0 +1,71 @@
+"""Fewer nodes that only move data."""
+
+from onnxlint.fixing.builder import Builder, Declined, Inapplicable
+from onnxlint.graph.ir import ABSENT, Node, Value
+from onnxlint.graph.operands import slice_axes
+from onnxlint.registry import rewrite
+
+from ..measures.neighbours import constant_shape, inner_concats, inner_slice
+from ..measures.nodes import is_empty
+from .layout import with_attributes
+
+
+@rewrite("merge-concats", "Concat")
+def merge_concats(node: Node, b: Builder) -> Value:
+    """Join a Concat and those on the same axis that feed only it."""
+    if not (inner := inner_concats(node)):
+        raise Inapplicable("no input is such a Concat")
+    b.involve(*inner)
+    pieces = {source.output: source.inputs for source in inner}
+    return b.concat([v for value in node.inputs for v in pieces.get(value, [value])], node.axis())
+
+
+@rewrite("merge-slices", "Slice")
+def merge_slices(node: Node, b: Builder) -> Value:
+    """Join two Slices of different axes."""
+    if (first := inner_slice(node)) is None:
+        raise Inapplicable("it follows no such Slice")
+    b.involve(first)
+    starts, ends = (first.param(name) + node.param(name) for name in ("starts", "ends"))
+    steps = [s for n in (first, node) for s in n.param("steps") or (1,) * len(slice_axes(n))]
+    return b.Slice(
+        first.inputs[0],
+        starts=starts,
+        ends=ends,
+        axes=slice_axes(first) + slice_axes(node),
+        steps=None if set(steps) == {1} else tuple(steps),
+    )
+
+
+@rewrite("constant-reshape", "Reshape")
+def constant_reshape(node: Node, b: Builder) -> list[Value]:
+    """Replace a computed shape by a constant, with -1 for its one open size."""
+    if (shape := constant_shape(node)) is None:
+        raise Inapplicable("no constant can stand for its shape")
+    return with_attributes(node, b, node.inputs[0], b.constant(shape))
+
+
+@rewrite("drop-empty-inputs", "Concat")
+def drop_empty_inputs(node: Node, b: Builder) -> Value:
+    """Leave a Concat's empty inputs out."""
+    parts = [value for value in node.inputs if not is_empty(value)]
+    if len(parts) == len(node.inputs):
+        raise Inapplicable("no input is empty")
+    if not parts:
+        raise Declined("its result is empty too")
+    return b.concat(parts, node.param("axis"))
+
+
+@rewrite("drop-empty-parts", "Split")
+def drop_empty_parts(node: Node, b: Builder) -> list[Value]:
+    """Leave a Split's empty parts out. One that is in use becomes a constant."""
+    if not all(node.outputs) or not any(map(is_empty, node.outputs)):
+        raise Inapplicable("no part is empty")
+    sizes = tuple(filter(None, (part.dim(node.axis()) for part in node.outputs)))
+    if is_empty(x := node.inputs[0]):
+        raise Declined("its input is empty too")
+    parts = iter(b.multi("Split", sizes, x, axis=node.axis(), split=sizes) if sizes[1:] else [x])
+    return [
+        next(parts) if not is_empty(v) else b.full(v.dims, 0, v.dtype) if v.is_used else ABSENT
+        for v in node.outputs
+    ]

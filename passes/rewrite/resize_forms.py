@@ -1,0 +1,93 @@
+"""The attributes that Resize gained with opset 18, and its roundings."""
+
+import math
+
+import numpy as np
+
+from onnxlint.files.payload import Array
+from onnxlint.fixing.builder import Builder, Declined, Inapplicable
+from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.operands import resize_factors
+from onnxlint.graph.tensor import is_float
+from onnxlint.registry import Fidelity, rewrite
+
+from .resizing import _LARGEST_MATRIX, _coordinates, _nearest_cells
+
+_MODE = "coordinate_transformation_mode"
+
+
+@rewrite("resize-every-axis", "Resize")
+def resize_every_axis(node: Node, b: Builder) -> Value:
+    """Replace `axes` and `keep_aspect_ratio_policy` by scales or sizes for every axis."""
+    x, policy = node.inputs[0], node.param("keep_aspect_ratio_policy", "stretch")
+    if "axes" not in node.attrs and policy == "stretch":
+        raise Inapplicable("it has neither")
+    if node.param(_MODE) == "tf_crop_and_resize":
+        raise Declined("it crops as it resizes")
+    attributes = node.attrs | {"axes": None, "keep_aspect_ratio_policy": None}
+    if node.param("scales"):
+        return b.Resize(x, scales=resize_factors(node), **attributes)
+    if policy == "stretch":
+        return b.Resize(x, sizes=node.output.dims, **attributes)
+    axes = [axis % x.rank for axis in node.param("axes") or range(x.rank)]
+    ratios = (size / x.dim(axis) for axis, size in zip(axes, node.param("sizes"), strict=True))
+    scale = (min if policy == "not_larger" else max)(ratios)
+    scales = tuple(scale if axis in axes else 1.0 for axis in range(x.rank))
+    sizes = tuple(math.floor(np.float32(s) * size) for s, size in zip(scales, x.dims, strict=True))
+    if sizes != node.output.dims:
+        raise Declined("no scale gives both its sizes and its coordinates")
+    return b.Resize(x, scales=scales, **attributes)
+
+
+def _resized_axes(node: Node) -> list[int]:
+    if node.param("keep_aspect_ratio_policy", "stretch") != "stretch":
+        raise Inapplicable("its scale is not the ratio of its sizes")
+    return [axis for axis, factor in enumerate(resize_factors(node)) if factor != 1]
+
+
+@rewrite("resize-to-gather", "Resize", "Upsample", last_resort=True)
+def resize_to_gather(node: Node, b: Builder) -> Value:
+    """Pick a nearest Resize's cells with a Gather on each axis: any rank, factor and rounding."""
+    if node.param("mode") != "nearest":
+        raise Inapplicable("it interpolates")
+    if node.param(_MODE) == "tf_crop_and_resize":
+        raise Declined("it crops as it resizes")
+    x = node.inputs[0]
+    for axis in _resized_axes(node):
+        x = b.Gather(x, b.constant(_nearest_cells(node, axis)), axis=axis)
+    return x
+
+
+@rewrite("antialias-to-matmul", "Resize", fidelity=Fidelity.ROUNDING, last_resort=True)
+def antialias_to_matmul(node: Node, b: Builder) -> Value:
+    """Multiply each axis of an antialiased Resize by the matrix of its stretched filter."""
+    x = node.inputs[0]
+    if not node.param("antialias") or node.param("mode") == "nearest" or not is_float(x.dtype):
+        raise Inapplicable("it does not filter floats")
+    for axis in reversed(_resized_axes(node)):
+        shape = x.dim(axis), node.output.dim(axis)
+        if math.prod(shape) > _LARGEST_MATRIX:
+            raise Declined("the filter's matrix would be too large")
+        swap = list(range(x.rank))
+        swap[axis], swap[-1] = swap[-1], swap[axis]
+        matrix = b.constant(_filter(node, axis), x.dtype)
+        x = b.transpose(b.MatMul(b.transpose(x, swap), matrix), swap)
+    return x
+
+
+def _filter(node: Node, axis: int) -> Array:
+    size, at = node.inputs[0].dim(axis), _coordinates(node, axis)
+    scale, is_cubic = min(resize_factors(node)[axis], 1), node.param("mode") == "cubic"
+    radius = math.ceil((1 + is_cubic) / scale)
+    taps = np.floor(at).astype(np.int64) + np.arange(-radius, radius + 2)[:, None]
+    d, a = np.abs(taps - at) * scale, node.param("cubic_coeff_a")
+    if is_cubic:
+        near, far = ((a + 2) * d - a - 3) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a
+        weights = np.where(d <= 1, near, far) * (d < 2)
+    else:
+        weights = np.maximum(1 - d, 0)
+    if node.param("exclude_outside"):
+        weights *= (taps >= 0) & (taps < size)
+    matrix = np.zeros((size, len(at)))
+    np.add.at(matrix, (np.clip(taps, 0, size - 1), np.arange(len(at))), weights / weights.sum(0))
+    return matrix
