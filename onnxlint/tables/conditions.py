@@ -8,6 +8,7 @@ from onnxlint.errors import OnnxlintError, did_you_mean
 from onnxlint.graph.ir import Node
 from onnxlint.registry import Measure, registry
 from onnxlint.tables.schema import Conditions, Fact, Limit, Requirement
+from onnxlint.words import count
 
 Options = Mapping[str, Any]
 _OPTION = "option:"
@@ -45,7 +46,8 @@ def find_measure(name: str, options: Options) -> tuple[str, Callable[[Node], Any
         raise OnnxlintError(f"unknown measure '{base}'{did_you_mean(base, measures)}")
     measure: Measure = measures[base]
     if len(arguments) != measure.arguments:
-        raise OnnxlintError(f"the measure '{base}' takes {measure.arguments} arguments after ':'")
+        wanted = count(measure.arguments, "argument")
+        raise OnnxlintError(f"the measure '{base}' takes {wanted} after ':'")
     bound = [int(a) if a.removeprefix("-").isdigit() else a for a in arguments]
     read = measure.read
     return measure.label.format(*bound), (lambda node: read(node, *bound)) if bound else read
@@ -62,6 +64,8 @@ class Comparison:
             if (bound := getattr(limit, key)) is not None
             for names_measure in [key in _BOUNDS and isinstance(bound, str)]
         ]
+        if limit.multiple_of == 0:
+            raise OnnxlintError("multiple_of cannot be 0")
         if not self._tests:
             raise OnnxlintError(f"'{measure}' has no limit; give one of {', '.join(_COMPARISONS)}")
 
@@ -69,8 +73,13 @@ class Comparison:
         for key, bound, other in self._tests:
             compare, limit = _COMPARISONS[key][0], other[1](node) if other else bound
             for entry in seen if isinstance(seen, tuple) else (seen,):
-                if not compare(entry, limit):
-                    return False
+                try:
+                    if not compare(entry, limit):
+                        return False
+                except (TypeError, ZeroDivisionError):
+                    raise OnnxlintError(
+                        f"the table cannot compare {self.label}, {show(seen)}, by {key} = {bound}"
+                    ) from None
         return True
 
     def holds(self, node: Node) -> bool:

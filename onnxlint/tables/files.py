@@ -11,6 +11,7 @@ import msgspec
 
 from onnxlint.errors import OnnxlintError, did_you_mean, first_line
 from onnxlint.plugins import entry_points
+from onnxlint.tables.faults import first_fault
 from onnxlint.tables.schema import FORMAT, Index
 
 BASE = "onnx"
@@ -48,7 +49,9 @@ def validate(data: object, schema: type[_Struct], where: object, key: str = "") 
     try:
         return msgspec.convert(data, schema)
     except msgspec.ValidationError as error:
-        raise OnnxlintError(f"{where}: {key}{': ' if key else ''}{error}") from error
+        place, complaint = first_fault(data, schema, (key,) if key else ()) or ((), str(error))
+        parts = (str(where), ".".join(place), complaint)
+        raise OnnxlintError(": ".join(filter(None, parts))) from error
 
 
 @cache

@@ -12,7 +12,7 @@ from onnxlint.tables.conditions import Guard, Row
 from onnxlint.tables.heads import read_heads
 from onnxlint.tables.options import option_name, settle_options
 from onnxlint.tables.patterns import CompiledPattern
-from onnxlint.tables.schema import Fact, Operator, Pattern, Requirement, Role, Section, Table
+from onnxlint.tables.schema import Fact, Requirement, Role, Section, Table
 
 _Entry = TypeVar("_Entry")
 
@@ -24,26 +24,7 @@ def load_table(spec: str) -> Table:
         data["name"] = files.read_toml(path).get("name", path.stem)
         if data["title"] == files.read_toml(files.locate(files.BASE))["title"]:
             data["title"] = data["name"]
-    try:
-        return files.validate(data, Table, path)
-    except OnnxlintError:
-        _name_the_faulty_row(data, path)
-        raise
-
-
-def _name_the_faulty_row(data: files.Toml, path: Path) -> None:
-    """The validator leaves a mapping's keys out of its messages, so try the rows one by one."""
-
-    def rows(section: object) -> Iterator[tuple[str, Any]]:
-        yield from section.items() if isinstance(section, dict) else ()
-
-    for op, operator in rows(data.get("ops")):
-        for name, row in rows(dict(rows(operator)).get("require")):
-            files.validate(row, Requirement, path, f"ops.{op}.require.{name}")
-        files.validate(operator, Operator, path, f"ops.{op}")
-    for section, schema in (("every_op", Requirement), ("patterns", Pattern)):
-        for name, row in rows(data.get(section)):
-            files.validate(row, schema, path, f"{section}.{name}")
+    return files.validate(data, Table, path)
 
 
 def load_target(spec: str, options: Mapping[str, object] | None = None) -> "Target":
@@ -127,7 +108,7 @@ class Target:
         return int(_known(value.removeprefix("option:"), self.options, "option") or 0)
 
     def _settings(self, data: object, schema: type[Section]) -> Any:
-        settings = files.validate(data, schema, "invalid settings")
+        settings = files.validate(data, schema, "")
         self._check_sources(settings)
         return settings
 
