@@ -34,7 +34,8 @@ def requantize(b: Builder, results: Sequence[Value]) -> None:
     is_fed = any(v.made_by("DequantizeLinear") for node in b.involved for v in node.inputs)
     if not is_fed or root.op in ("QuantizeLinear", "DequantizeLinear"):
         return
-    inner = [v for node in b.nodes for v in _variables(node.outputs) if v not in results]
+    computing = [node for node in b.nodes if node.op != "DequantizeLinear"]
+    inner = [v for node in computing for v in _variables(node.outputs) if v not in results]
     inner = [value for value in inner if any(value in node.inputs for node in b.nodes)]
     if not inner or not any(reader.op == "QuantizeLinear" for reader in readers):
         return

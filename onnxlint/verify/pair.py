@@ -50,7 +50,8 @@ class Pair:
     def _quantization_around(self) -> list[Node]:
         """A draft that quantizes is the same only from quantized input to quantized output."""
         draft = self.draft
-        if draft.opset != draft.node.opset or all(n.op != "QuantizeLinear" for n in draft.nodes):
+        ops = {node.op for node in draft.nodes}
+        if draft.opset != draft.node.opset or ops.isdisjoint(("QuantizeLinear", "DequantizeLinear")):
             return []
         inputs = (value for node in draft.involved for value in node.inputs)
         around = [node for value in inputs if (node := value.made_by("DequantizeLinear"))]

@@ -42,7 +42,6 @@ def rearranged(
         centred = stored.array().astype(np.int64) - offset.reshape(-1, *[1] * (weight.rank - 1))
         return move(centred).reshape(shape) + offset.reshape(-1, *[1] * (len(shape) - 1))
 
-    b.involve(dequantize)
     return b.DequantizeLinear(b.weight(shape, stored.dtype, make), scale, zero, **dequantize.attrs)
 
 
