@@ -7,7 +7,7 @@ from onnxlint.checking.diagram import diagram_of
 from onnxlint.checking.problem import Problem
 from onnxlint.checking.survey import Placement, Survey
 from onnxlint.errors import OnnxlintError, did_you_mean
-from onnxlint.files.reader import read_skeleton
+from onnxlint.files.reader import Skeleton, read_skeleton
 from onnxlint.fixing.fixer import DraftChecker, Fixer, Journal
 from onnxlint.graph.importer import import_model
 from onnxlint.graph.inference import Inference
@@ -35,9 +35,16 @@ def validate_names(settings: CheckSettings) -> None:
 
 
 class Session:
-    def __init__(self, origin: Origin, target: Target, settings: CheckSettings) -> None:
+    def __init__(
+        self,
+        origin: Origin,
+        target: Target,
+        settings: CheckSettings,
+        skeleton: Skeleton | None = None,
+    ) -> None:
+        """`skeleton` stands in for what `origin` holds."""
         self.origin, self.target, self.settings = origin, target, settings
-        self.skeleton = read_skeleton(origin)
+        self.skeleton = skeleton or read_skeleton(origin)
         self.model = import_model(self.skeleton, freeze_defaults=target.table.freezes_defaults)
         self.inference = Inference(self.model)
         self.inference.pin(settings.input_shapes)
