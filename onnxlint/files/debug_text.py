@@ -1,7 +1,7 @@
 """What exporters leave in a model for debugging: doc strings and stack traces."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,12 +28,13 @@ class DebugText:
     """The absolute paths in it, each once."""
 
 
-def find_debug_text(model: ModelProto) -> DebugText:
-    size = places = 0
+def find_debug_text(model: ModelProto, unread: Sequence[int] = ()) -> DebugText:
+    """`unread` has the sizes of the texts that the reader had to leave out."""
+    size, places = sum(unread), len(unread)
     lines: dict[bytes, None] = {}
     main = model.graph
     for part in _parts(model):
-        texts = [entry.value for entry in getattr(part, "metadata_props", ()) if _is_debug(entry)]
+        texts = [e.value for e in getattr(part, "metadata_props", ()) if is_debug_key(e.key)]
         if _has_debug_doc(part, main):
             texts.append(part.doc_string)
         places += bool(texts)
@@ -51,12 +52,12 @@ def strip_debug_text(model: ModelProto) -> None:
             part.ClearField("doc_string")
         entries: Any = getattr(part, "metadata_props", ())
         for index in reversed(range(len(entries))):
-            if _is_debug(entries[index]):
+            if is_debug_key(entries[index].key):
                 del entries[index]
 
 
-def _is_debug(entry: Any) -> bool:
-    return isinstance(entry.key, str) and _DEBUG_KEY.match(entry.key) is not None
+def is_debug_key(key: str | bytes) -> bool:
+    return isinstance(key, str) and _DEBUG_KEY.match(key) is not None
 
 
 def _has_debug_doc(part: Any, main: GraphProto) -> bool:

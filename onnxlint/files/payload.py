@@ -3,11 +3,12 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
@@ -21,6 +22,8 @@ RAW_DATA = 9
 # float_data and double_data, when packed, hold the same bytes as raw_data.
 RAW_LAYOUT_FIELDS = (RAW_DATA, 4, 10)
 _COPY_STEP = 16 << 20
+_DECODE_STEP = 1 << 20
+_UNFINISHED = bytes(range(0x80, 0x100))  # A varint goes on after any of these.
 
 
 def _identity(status: os.stat_result) -> tuple[int, ...]:
@@ -81,8 +84,9 @@ def _copy(file: BinaryIO, offset: int, length: int, out: BinaryIO) -> int:
             out.flush()
             position = out.tell()
             copied = os.copy_file_range(file.fileno(), out.fileno(), length, offset, position)
-            out.seek(position + copied)
-            return copied
+            if copied:  # Some file systems copy nothing, and report no error.
+                out.seek(position + copied)
+                return copied
         except OSError:
             pass  # Not two files on one disk. A real fault shows again below.
     file.seek(offset)
@@ -102,12 +106,57 @@ class Computed:
 
     def write_to(self, out: BinaryIO, progress: Progress) -> None:
         data = self.read()
-        if len(data) != self.length:
-            raise OnnxlintError(f"a tensor has {len(data):,} bytes where {self.length:,} are due")
+        _require_length(len(data), self.length)
         progress.advance(out.write(data))
 
 
-Payload = ByteRange | Computed
+@dataclass(frozen=True)
+class Decoded:
+    """Varints as `raw_data` holds them, converted a piece at a time."""
+
+    varints: ByteRange
+    dtype: int
+    length: int
+    field: int = RAW_DATA
+
+    def __len__(self) -> int:
+        return self.length
+
+    def read(self) -> bytes:
+        return b"".join(self._pieces())
+
+    def write_to(self, out: BinaryIO, progress: Progress) -> None:
+        for piece in self._pieces():
+            progress.advance(out.write(piece))
+
+    def _pieces(self) -> Iterator[bytes]:
+        varints, done, made = self.varints, 0, 0
+        while done < varints.length:
+            step = min(_DECODE_STEP, varints.length - done)
+            data = replace(varints, offset=varints.offset + done, length=step).read()
+            data = data.rstrip(_UNFINISHED) or data
+            piece = _parse_numbers(TensorProto(data_type=self.dtype), varints.field, data)
+            piece.dims.append(len(data.translate(None, _UNFINISHED)))
+            raw = raw_bytes(numpy_helper.to_array(piece))
+            done, made = done + len(data), made + len(raw)
+            yield raw
+        _require_length(made, self.length)
+
+
+Payload = ByteRange | Computed | Decoded
+
+
+def _require_length(actual: int, due: int) -> None:
+    if actual != due:
+        raise OnnxlintError(f"a tensor has {actual:,} bytes where {due:,} are due")
+
+
+def _parse_numbers(tensor: TensorProto, field: int, data: bytes) -> TensorProto:
+    try:
+        tensor.MergeFromString(wire.header(field, len(data)) + data)
+    except DecodeError as error:
+        raise OnnxlintError("the model is corrupt: a tensor's numbers cannot be read") from error
+    return tensor
 
 
 def load_array(tensor: TensorProto, payload: Payload) -> Array:
@@ -115,7 +164,7 @@ def load_array(tensor: TensorProto, payload: Payload) -> Array:
     if payload.field == RAW_DATA:
         whole.raw_data = payload.read()
     else:
-        whole.MergeFromString(wire.header(payload.field, len(payload)) + payload.read())
+        _parse_numbers(whole, payload.field, payload.read())
     return numpy_helper.to_array(whole)
 
 

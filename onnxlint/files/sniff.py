@@ -1,5 +1,6 @@
 """Say what a file is when it is not an ONNX model."""
 
+HEAD = 256
 _SIGNATURES = (
     (0, b"version https://git-lfs", "a Git LFS pointer; get its content with `git lfs pull`"),
     (0, b"PK\x03\x04", "a zip archive, perhaps a PyTorch checkpoint; export it to ONNX first"),
@@ -8,7 +9,8 @@ _SIGNATURES = (
     (0, b"\x1f\x8b", "a gzip archive; unpack it first"),
     (0, b"\x89HDF", "an HDF5 file, perhaps a Keras model; convert it to ONNX first"),
     (0, b"GGUF", "a GGUF model"),
-    (8, b'{"', "a safetensors file, which holds weights and no graph"),
+    (0, b"\x93NUMPY", "a NumPy array"),
+    (4, b'\0\0\0\0{"', "a safetensors file, which holds weights and no graph"),
     *((0, bytes([0x80, n]), "a Python pickle; export the model to ONNX") for n in range(2, 6)),
 )
 

@@ -1,11 +1,11 @@
 """Write beside the destination, then rename: a path never holds half a file."""
 
-import filecmp
 import itertools
 import os
 import re
 import shutil
-from collections.abc import Iterator
+import stat
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import TracebackType
@@ -14,6 +14,7 @@ from typing import BinaryIO, Self
 from onnxlint.errors import OnnxlintError, first_line
 
 _TEMPORARY = re.compile(r"\.onnxlint-(\d+)-\w+\.tmp")
+_COMPARE_STEP = 1 << 20
 
 
 class Staging:
@@ -21,8 +22,9 @@ class Staging:
 
     def __init__(self, destination: Path) -> None:
         self.destination = destination
-        self._replaces = destination.exists()
+        self._replaces = os.path.exists(destination)  # noqa: PTH110 (Path.exists can raise)
         self._uncommitted: list[Path] = []
+        self._renamed: Path | None = None
 
     def __enter__(self) -> Self:
         if self._replaces and not self.destination.is_file():
@@ -33,45 +35,81 @@ class Staging:
     def __exit__(
         self, kind: object, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        for path in self._uncommitted:
+        # Ask the disk, since an interrupt can fall on either side of the rename.
+        is_committed = self._renamed is not None and not os.path.lexists(self._renamed)
+        for path in () if is_committed else self._uncommitted:
             with suppress(OSError):
                 path.unlink()
         if isinstance(error, OSError):
             raise OnnxlintError(f"cannot write {self.destination}: {first_line(error)}") from error
 
     @contextmanager
-    def create(self, permissions_of: Path | None = None) -> Iterator[tuple[Path, BinaryIO]]:
+    def create(
+        self, permissions_of: Path | None = None, *, is_companion: bool = False
+    ) -> Iterator[tuple[Path, BinaryIO]]:
+        """A temporary file. One that replaces the destination keeps that file's permissions."""
         path = self.destination.with_name(f".onnxlint-{os.getpid()}-{os.urandom(6).hex()}.tmp")
         self._uncommitted.append(path)
         with path.open("xb") as file:
-            if template := self.destination if self._replaces else permissions_of:
-                _copy_permissions(template, path)
+            if self._replaces and not (is_companion and permissions_of):
+                permissions_of = self.destination
+            if permissions_of:
+                _copy_permissions(permissions_of, path, with_owner=self._replaces)
             yield path, file
             if self._replaces:  # The old file is about to go, so the new one must be on disk.
                 file.flush()
                 os.fsync(file.fileno())
 
-    def add_companion(self, temporary: Path, stem: str, suffix: str) -> Path:
-        """Name a data file. Another model may read any existing file, so none is replaced."""
+    def add_companion(
+        self, temporary: Path, stem: str, suffix: str, apart_from: Collection[Path] = ()
+    ) -> Path:
+        """Name a data file. Another model may read any existing file, so none is replaced.
+
+        One with the same contents is shared, unless it is among `apart_from`.
+        """
         for attempt in itertools.count():
             path = temporary.with_name(f"{stem}{f'.{attempt}' if attempt else ''}{suffix}")
             if not os.path.lexists(path):
                 self._uncommitted.append(path)
                 temporary.rename(path)
                 break
-            if path.is_file() and not path.is_symlink() and filecmp.cmp(temporary, path, False):
+            is_free = is_plain_file(path) and not any(map(path.samefile, apart_from))
+            if is_free and _have_same_bytes(temporary, path):
                 temporary.unlink()
                 break
+        if self._replaces:
+            _sync_folder(path.parent)
         return path
 
     def commit(self, temporary: Path) -> None:
-        # An interrupt must not remove data files that the renamed model already needs.
-        companions, self._uncommitted = self._uncommitted, [temporary]
+        temporary.stat()  # If it were gone already, it would pass for renamed.
+        self._renamed = temporary
+        temporary.replace(self.destination)
+
+
+def is_plain_file(path: Path) -> bool:
+    """onnx refuses external data behind a link of either kind."""
+    status = path.lstat()
+    return stat.S_ISREG(status.st_mode) and status.st_nlink == 1
+
+
+def _have_same_bytes(one: Path, other: Path) -> bool:
+    if one.stat().st_size != other.stat().st_size or not os.access(other, os.R_OK):
+        return False
+    with one.open("rb") as first, other.open("rb") as second:
+        while block := first.read(_COMPARE_STEP):
+            if block != second.read(_COMPARE_STEP):
+                return False
+    return True
+
+
+def _sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # Not every system can.
+        descriptor = os.open(folder, os.O_RDONLY)
         try:
-            temporary.replace(self.destination)
-        except OSError:
-            self._uncommitted = companions
-            raise
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_text(destination: Path, text: str) -> None:
@@ -81,7 +119,12 @@ def write_text(destination: Path, text: str) -> None:
         staging.commit(temporary)
 
 
-def _copy_permissions(template: Path, path: Path) -> None:
+def _copy_permissions(template: Path, path: Path, with_owner: bool) -> None:
+    if with_owner and hasattr(os, "chown"):
+        status = template.stat()
+        for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
+            with suppress(OSError):  # Only root may give a file away.
+                os.chown(path, owner, group)
     with suppress(OSError):  # Not every file system has modes.
         shutil.copymode(template, path)
 
@@ -90,7 +133,10 @@ def _sweep(folder: Path) -> None:
     """Remove what a killed run left behind."""
     if os.name != "posix":
         return  # Elsewhere, signal 0 is no harmless probe.
-    for path in folder.glob(".onnxlint-*.tmp"):
+    leftovers: list[Path] = []
+    with suppress(OSError):  # Writing will say what is wrong with the folder.
+        leftovers = list(folder.glob(".onnxlint-*.tmp"))
+    for path in leftovers:
         if match := _TEMPORARY.fullmatch(path.name):
             with suppress(OSError, OverflowError):
                 try:

@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from onnx import (
@@ -21,6 +22,7 @@ from onnxlint.files.payload import Array, ByteRange, Payload, Source, load_array
 
 # Payloads up to this many bytes are always loaded: shape inference needs them.
 SMALL = 4096
+_LARGEST_FILE = 2**63
 _SIZED_TYPES = frozenset(TensorProto.DataType.values()) - {
     TensorProto.UNDEFINED,
     TensorProto.STRING,
@@ -31,14 +33,30 @@ class MissingData(OnnxlintError):
     """External data that is absent, short, or not ours to read."""
 
 
-def stored_size(dtype: int, shape: Iterable[int]) -> int:
-    """Bytes of `raw_data` for a tensor, with the types below 8 bits packed."""
+class AbsentFile(MissingData):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} is missing")
+        self.path = path
+
+
+@cache
+def element_bits(dtype: int) -> int:
     name = TensorProto.DataType.Name(dtype)
-    bits = next(
+    return next(
         (n for n in (2, 4, 6) if name.endswith(f"INT{n}") or name.startswith(f"FLOAT{n}E")),
         8 * helper.tensor_dtype_to_np_dtype(dtype).itemsize,
     )
-    return (math.prod(shape) * bits + 7) // 8
+
+
+def stored_size(dtype: int, shape: Iterable[int]) -> int:
+    """Bytes of `raw_data` for a tensor, with the types below 8 bits packed."""
+    return (math.prod(shape) * element_bits(dtype) + 7) // 8
+
+
+def due_size(tensor: TensorProto) -> int:
+    """The same for a tensor that may be unsound or hold strings, which gives 0."""
+    is_sound = tensor.data_type in _SIZED_TYPES and min(tensor.dims, default=0) >= 0
+    return stored_size(tensor.data_type, tensor.dims) if is_sound else 0
 
 
 def is_external(tensor: TensorProto) -> bool:
@@ -49,15 +67,55 @@ def external_entries(tensor: TensorProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in tensor.external_data}
 
 
+def location_of(tensor: TensorProto) -> str:
+    return external_entries(tensor).get("location", "")
+
+
+def external_span(tensor: TensorProto) -> range | None:
+    """Where in its data file a tensor claims to lie; None if the claim makes no sense."""
+    entries = external_entries(tensor)
+    try:
+        offset = int(entries.get("offset") or 0)
+        length = int(entries.get("length") or 0) or stored_size(tensor.data_type, tensor.dims)
+    except (ValueError, KeyError):
+        return None
+    return range(offset, offset + length) if min(offset, length) >= 0 else None
+
+
 def tensors_of(model: ModelProto) -> Iterator[tuple[str, TensorProto]]:
     """Every tensor in a model, with the name that the graph knows it by."""
-    yield from _graph_tensors(model.graph)
+    yield from graph_tensors(model.graph)
     for function in model.functions:
         yield from _attribute_tensors(function.name, function.attribute_proto)
         yield from _node_tensors(function.node)
+    for training in model.training_info:
+        yield from graph_tensors(training.initialization)
+        yield from graph_tensors(training.algorithm)
 
 
-def _graph_tensors(graph: GraphProto) -> Iterator[tuple[str, TensorProto]]:
+def portable_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """The tensors whose external data both onnx and onnxruntime load."""
+    yield from model.graph.initializer
+    yield from _portable_tensors(model.graph.node, in_function=False)
+    for function in model.functions:
+        yield from _portable_tensors(function.node, in_function=True)
+
+
+def _portable_tensors(nodes: Iterable[NodeProto], in_function: bool) -> Iterator[TensorProto]:
+    for node in nodes:
+        for attribute in node.attribute:
+            if node.op_type == "Constant" and attribute.HasField("t"):
+                yield attribute.t
+            for graph in bodies_of(attribute):
+                yield from () if in_function else graph.initializer
+                yield from _portable_tensors(graph.node, in_function)
+
+
+def bodies_of(attribute: AttributeProto) -> Sequence[GraphProto]:
+    return [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def graph_tensors(graph: GraphProto) -> Iterator[tuple[str, TensorProto]]:
     for tensor in graph.initializer:
         yield tensor.name, tensor
     for sparse in graph.sparse_initializer:
@@ -78,13 +136,13 @@ def _attribute_tensors(
         if attribute.HasField("t"):
             yield name, attribute.t
         if attribute.HasField("g"):
-            yield from _graph_tensors(attribute.g)
-        if attribute.HasField("sparse_tensor"):
-            yield name, attribute.sparse_tensor.values
-            yield name, attribute.sparse_tensor.indices
+            yield from graph_tensors(attribute.g)
+        if attribute.type in (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS):
+            for sparse in (attribute.sparse_tensor, *attribute.sparse_tensors):
+                yield from ((name, part) for part in (sparse.values, sparse.indices))
         yield from ((name, tensor) for tensor in attribute.tensors)
         for graph in attribute.graphs:
-            yield from _graph_tensors(graph)
+            yield from graph_tensors(graph)
 
 
 class Weights:
@@ -94,6 +152,8 @@ class Weights:
         self.model_path = model_path
         # Random, so that no file can hold a ticket of its own making.
         self.ticket_key = f"onnxlint-{os.urandom(12).hex()}"
+        self.unread_text: list[int] = []
+        """The sizes of debug texts that were left out, since no protobuf could hold them."""
         self._payloads: list[Payload] = []
         self._data_files: dict[str, Source] = {}
 
@@ -120,8 +180,7 @@ class Weights:
     def size(self, tensor: TensorProto, with_external: bool = True) -> int:
         """About how many bytes a tensor takes. Data that is missing counts as it should be."""
         if is_external(tensor):
-            is_sound = tensor.data_type in _SIZED_TYPES and min(tensor.dims, default=0) >= 0
-            return stored_size(tensor.data_type, tensor.dims) if with_external and is_sound else 0
+            return min(due_size(tensor), _LARGEST_FILE) if with_external else 0
         payload = self.payload(tensor)
         return tensor.ByteSize() if payload is None else len(payload)
 
@@ -129,18 +188,12 @@ class Weights:
         return sum(self.size(tensor) for _, tensor in tensors_of(model) if is_external(tensor))
 
     def _external_range(self, tensor: TensorProto) -> ByteRange:
-        entries = external_entries(tensor)
-        source = self.data_file(entries.get("location", ""))
-        try:
-            offset = int(entries.get("offset") or 0)
-            length = int(entries.get("length") or 0) or stored_size(tensor.data_type, tensor.dims)
-        except (ValueError, KeyError):
-            offset = length = -1
-        if offset < 0 or length < 0:
+        source = self.data_file(location_of(tensor))
+        if (span := external_span(tensor)) is None:
             raise MissingData(f"the offset or length in {source.origin!s} is no byte count")
-        if offset + length > source.size:
+        if span.stop > source.size:
             raise MissingData(f"{source.origin!s} is too short: it has {source.size:,} bytes")
-        return ByteRange(source, offset, length)
+        return ByteRange(source, span.start, span.stop - span.start)
 
     def data_file(self, location: str) -> Source:
         if location not in self._data_files:
@@ -166,8 +219,10 @@ class Weights:
         if climbs or not (beside_real_model or real.is_relative_to(path_folder(self.model_path))):
             raise MissingData(f"'{location}' leads outside the model's folder, so it is not read")
         try:
+            if not path.exists():
+                raise AbsentFile(path)
             if not path.is_file():
-                raise MissingData(f"{path} is {'not a file' if path.exists() else 'missing'}")
+                raise MissingData(f"{path} is not a file")
             with path.open("rb"):
                 return Source(path)
         except OSError as error:

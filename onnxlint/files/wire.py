@@ -1,6 +1,7 @@
 """Walk a model in protobuf's wire format, editing its tensors and copying all else."""
 
 from collections.abc import Callable, Iterator, Sized
+from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
 VARINT, FIXED64, DELIMITED, GROUP_START, GROUP_END, FIXED32 = range(6)
@@ -8,13 +9,16 @@ MAX_DEPTH = 100  # protobuf's own limit on nested messages
 
 # The paths from a ModelProto to its TensorProtos, by field number.
 _CHILDREN = {
-    "model": {7: "graph", 25: "function"},
-    "graph": {1: "node", 5: "tensor"},
+    "model": {7: "graph", 20: "training", 25: "function"},
+    "training": {1: "graph", 2: "graph"},
+    "graph": {1: "node", 5: "tensor", 15: "sparse"},
     "function": {7: "node", 11: "attribute"},
     "node": {5: "attribute"},
-    "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph"},
+    "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse"},
+    "sparse": {1: "tensor", 2: "tensor"},
 }
-_ATTRIBUTE_TENSOR = 5
+# Protobuf merges repeats of these fields into one tensor, so such halves must stay whole.
+_MERGED = {"attribute": (5, 22), "sparse": (1, 2)}
 _LONGEST_HEADER = 20
 
 Chunk = TypeVar("Chunk", bound=Sized)
@@ -25,12 +29,16 @@ class WireError(Exception):
     """The bytes are not a protobuf message."""
 
 
+class TooDeep(WireError):
+    def __init__(self) -> None:
+        super().__init__(f"its graphs are nested too deeply: protobuf reads {MAX_DEPTH} levels")
+
+
 class Overrun(WireError):
     """A field claims more bytes than its message has left."""
 
     def __init__(self, position: int, missing: int) -> None:
         super().__init__(f"a field at byte {position:,} runs {missing:,} bytes past its end")
-        self.position = position
 
 
 class Field(NamedTuple):
@@ -52,14 +60,16 @@ def header(number: int, length: int) -> bytes:
     return bytes(encoded)
 
 
-def _varint(data: bytes, at: int, longest: int = 10) -> tuple[int, int]:
+def _varint(data: bytes, at: int, longest: int, position: int) -> tuple[int, int]:
     value = shift = 0
     for byte in data[at : at + longest]:
         value |= (byte & 0x7F) << shift
         shift += 7
         if byte < 0x80:
             return value, at + shift // 7
-    raise WireError("a number is cut short or too long")
+    if len(data) < at + longest:
+        raise Overrun(position, 1)
+    raise WireError(f"the number at byte {position + at:,} is too long")
 
 
 def fields(read: Read, start: int, end: int) -> Iterator[Field]:
@@ -67,18 +77,23 @@ def fields(read: Read, start: int, end: int) -> Iterator[Field]:
     open_groups = 0
     while start < end:
         head = read(start, min(_LONGEST_HEADER, end - start))
-        tag, size = _varint(head, 0, longest=5)
+        tag, size = _varint(head, 0, 5, start)
         number, kind, length = tag >> 3, tag & 7, 0
-        if number == 0 or kind > FIXED32:
+        if (number == 0 and not open_groups) or kind > FIXED32:
             raise WireError(f"byte {start:,} starts no protobuf field")
         if kind == DELIMITED:
-            length, size = _varint(head, size)
+            length, end_of_length = _varint(head, size, 10, start)
+            if end_of_length - size > 5 and length < 1 << 35:  # Protobuf refuses such padding.
+                raise WireError(f"the number at byte {start + size:,} is too long")
+            size = end_of_length
         elif kind == VARINT:
-            size = _varint(head, size)[1]
+            size = _varint(head, size, 10, start)[1]
         elif kind in (FIXED32, FIXED64):
             length = 4 if kind == FIXED32 else 8
         else:
             open_groups += 1 if kind == GROUP_START else -1
+            if not 0 <= open_groups <= MAX_DEPTH:
+                raise WireError(f"byte {start:,} starts no protobuf field")
         stop = start + size + length
         if stop > end:
             raise Overrun(start, stop - end)
@@ -88,40 +103,52 @@ def fields(read: Read, start: int, end: int) -> Iterator[Field]:
 
 
 class TensorEditor(Generic[Chunk]):
-    """Copies a message, passing tensors through `edit` and correcting the lengths around them."""
+    """Copies a message, passing tensors through `edit` and correcting the lengths around them.
+
+    The copy is a list of chunks, in which a `range` stands for those bytes of the original.
+    """
 
     def __init__(
         self,
         read: Read,
         enter: Callable[[Field], bool],
-        edit: Callable[[int, int], list[bytes | Chunk]],
+        edit: Callable[[int, int], list[bytes | range | Chunk]],
+        *,
+        longest_attribute: int | None = None,
+        drop_from_nodes: Callable[[Field], bool] | None = None,
     ) -> None:
+        """An attribute with more fields than `longest_attribute` is copied without a look."""
         self._read, self._enter, self._edit = read, enter, edit
+        self._longest_attribute, self._drop = longest_attribute, drop_from_nodes
 
     def copy(
         self, start: int, end: int, message: str = "model", depth: int = 0
-    ) -> list[bytes | Chunk]:
+    ) -> list[bytes | range | Chunk]:
         if depth > MAX_DEPTH:
-            raise WireError("its graphs are nested too deeply")
+            raise TooDeep
         if message == "tensor":
             return self._edit(start, end)
         children = _CHILDREN[message]
-        nested = (
-            field
-            for field in fields(self._read, start, end)
-            if field.kind == DELIMITED and field.number in children
-        )
-        if message == "attribute":
-            # Protobuf merges repeats of a single message, so such halves must stay whole.
-            found = list(nested)
-            repeats = sum(field.number == _ATTRIBUTE_TENSOR for field in found) > 1
-            nested = (f for f in found if not (repeats and f.number == _ATTRIBUTE_TENSOR))
-        chunks: list[bytes | Chunk] = []
-        for field in list(filter(self._enter, nested)):
-            inner = self.copy(field.body, field.end, children[field.number], depth + 1)
-            chunks.append(self._read(start, field.start - start))
-            chunks.append(header(field.number, sum(map(len, inner))))
-            chunks += inner
-            start = field.end
-        chunks.append(self._read(start, end - start))
+        chunks: list[bytes | range | Chunk] = []
+        for field in self._editable_fields(start, end, message):
+            if field.number in children and self._enter(field):
+                inner = self.copy(field.body, field.end, children[field.number], depth + 1)
+                chunks += (range(start, field.start), header(field.number, sum(map(len, inner))))
+                chunks += inner
+                start = field.end
+            elif message == "node" and self._drop and self._drop(field):
+                chunks.append(range(start, field.start))
+                start = field.end
+        chunks.append(range(start, end))
         return chunks
+
+    def _editable_fields(self, start: int, end: int, message: str) -> Iterator[Field]:
+        found = fields(self._read, start, end)
+        if message not in _MERGED:
+            return (field for field in found if field.kind == DELIMITED)
+        first = list(islice(found, self._longest_attribute))
+        if next(found, None) is not None:
+            return iter(())
+        numbers = [field.number for field in first]
+        merged = [number for number in _MERGED[message] if numbers.count(number) > 1]
+        return (f for f in first if f.kind == DELIMITED and f.number not in merged)

@@ -57,7 +57,7 @@ class Model:
 
     @cached_property
     def debug_text(self) -> DebugText:
-        return find_debug_text(self.proto)
+        return find_debug_text(self.proto, self.weights.unread_text)
 
     @cached_property
     def external_tensors(self) -> list[tuple[str, TensorProto]]:

@@ -13,12 +13,14 @@ from onnxlint.files import reader
 from onnxlint.files.weights import tensors_of
 from onnxlint.graph.model import Model
 from onnxlint.registry import Rule
-from onnxlint.tables.schema import Fact
+from onnxlint.tables.conditions import Guard
+from onnxlint.tables.schema import Conditions, Fact
 from onnxlint.words import byte_size
 
 
 class SizeLimit(Fact, kw_only=True):
-    loads_weights: bool = False
+    loads_weights: bool | Conditions = False
+    """Whether the toolchain loads external data into the protobuf, or under which options."""
 
 
 RULE = Rule("model-too-large", __doc__, SizeLimit)
@@ -28,16 +30,20 @@ RULE = Rule("model-too-large", __doc__, SizeLimit)
 def _check(limit: SizeLimit, survey: Survey) -> Iterator[Problem]:
     model = survey.model
     stored, external = model.planned_size or (model.file_size, model.external_size)
-    size = stored + external if limit.loads_weights else stored
+    loads_weights = limit.loads_weights
+    if not isinstance(loads_weights, bool):
+        condition = Fact(source=limit.source, when=loads_weights)
+        loads_weights = Guard(condition, survey.target.options).in_force
+    size = stored + external if loads_weights else stored
     if size <= reader.PROTOBUF_LIMIT:
         return
     subject = "the file is" if size == stored else "with its weights loaded, the model is"
     message = (
         f"{subject} {byte_size(size)} ({size:,} bytes), over protobuf's limit of 2 GiB: "
-        f"{_contents(model, size, limit.loads_weights)}"
+        f"{_contents(model, size, loads_weights)}"
     )
     help = "move the weights to external data"
-    if limit.loads_weights:
+    if loads_weights:
         help = "make the model smaller: this toolchain loads external data into one protobuf too"
     yield survey.problem(RULE.name, limit, message, help)
 

@@ -1,0 +1,47 @@
+"""Changes to how a model is stored. They take effect when it is written."""
+
+from onnxlint.checking.problem import Problem
+from onnxlint.checking.survey import Survey
+from onnxlint.files import reader
+from onnxlint.files.writer import movable_size, serialized_size
+from onnxlint.fixing.builder import Declined
+from onnxlint.fixing.fixer import Fixer
+from onnxlint.graph.exporter import export_model
+from onnxlint.registry import Stage, model_rewrite
+from onnxlint.words import byte_size
+
+
+@model_rewrite("strip-doc-strings", fixes="doc-strings", stage=Stage.CLEAN)
+def strip_doc_strings(fixer: Fixer, problems: list[Problem]) -> None:
+    """Remove doc strings and exporters' debug metadata from nodes, values, bodies and functions.
+
+    The model's own description and `metadata_props` stay, as does any metadata that is not known
+    to be for debugging.
+    """
+    fixer.model.strips_debug_text = True
+    fixer.record("strip-doc-strings", detail=byte_size(fixer.model.debug_text.size))
+
+
+@model_rewrite("externalize-weights", fixes="model-too-large", stage=Stage.FINISH)
+def externalize_weights(fixer: Fixer, problems: list[Problem]) -> None:
+    """Move all but the small tensors to a data file beside the model.
+
+    A model that the other fixes bring under the limit stays in one file.
+    """
+    model = fixer.model
+    if model.weights.unread_text and not model.strips_debug_text:
+        strip_doc_strings(fixer, problems)  # No protobuf can hold them, wherever the weights go.
+    proto = export_model(model)
+    stored, external = serialized_size(proto, model.weights), model.weights.external_size(proto)
+    if stored > reader.PROTOBUF_LIMIT:
+        moved = movable_size(proto, model.weights)
+        if stored - moved > reader.PROTOBUF_LIMIT:
+            raise Declined("what cannot be moved is over the limit by itself")
+        stored, external = stored - moved, external + moved
+        if not model.splits_weights:
+            model.splits_weights = True
+            fixer.record("externalize-weights", detail=byte_size(moved))
+    model.planned_size = stored, external
+    fixer.survey = Survey(model, fixer.target)
+    if fixer.survey.model_problems("model-too-large"):
+        raise Declined("the toolchain loads external data back into one protobuf")
