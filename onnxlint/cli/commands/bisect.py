@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 from onnxlint.cli import arguments
-from onnxlint.cli.console import print_report
-from onnxlint.words import inert
+from onnxlint.cli.console import print_report, print_status
 
 _PATH = click.Path(path_type=Path, readable=False)
 
@@ -65,14 +64,10 @@ def bisect(**flags: Any) -> int:
         restart=flags["restart"],
     )
     try:
-        culprits = Bisection(flags["path"], settings, _say).run()
+        culprits = Bisection(flags["path"], settings, print_status).run()
     except KeyboardInterrupt:
-        _say("The same command resumes the search.")
+        print_status("The same command resumes the search.")
         raise
     findings = Session(settings.output, target, CheckSettings()).check().findings if target else []
     print_report(render_text(culprits, [f for f in findings if f.severity != "advice"]))
     return 0
-
-
-def _say(message: str) -> None:
-    click.echo(inert(message), err=True)

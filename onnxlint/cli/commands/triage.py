@@ -1,0 +1,65 @@
+"""The `triage` command."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from onnxlint.cli import arguments
+from onnxlint.cli.console import print_report, progress_display
+
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+@click.command()
+@click.argument("log")
+@click.option("--model", type=_PATH, help="The model that was compiled, to name its nodes.")
+@click.option("--artifacts", type=_PATH, help="The compile's output folder, to compare verdicts.")
+@click.option(
+    "-t",
+    "--target",
+    metavar="TARGET",
+    help="NAME, NAME@RELEASE or a table's path.  [default: as the log suggests]",
+)
+@click.option(
+    "-O", "--option", "options", multiple=True, metavar="KEY=VALUE", help="A target's option."
+)
+@click.option(
+    "--input-shape",
+    "input_shapes",
+    multiple=True,
+    metavar="NAME=1x3x224x224",
+    help="The static shape of a dynamic input.",
+)
+@click.option("--format", "style", type=click.Choice(["text", "json"]), default="text")
+@click.option("-v", "--verbose", is_flag=True, help="List every node.")
+def triage(**flags: Any) -> int:
+    """Say what went wrong in a compile or run log, why, and what to do.
+
+    LOG is a file, - for standard input, or a folder of the compiler's artifacts.
+    """
+    options = arguments.parse_options(flags["options"])
+    shapes = arguments.parse_input_shapes(flags["input_shapes"])
+    from onnxlint.triage import report
+    from onnxlint.triage.catalog import catalogs, vendor_of
+    from onnxlint.triage.diagnosis import diagnose
+    from onnxlint.triage.scanner import Scanner
+    from onnxlint.triage.sources import read_sources
+
+    log, vendor = flags["log"], flags["target"] and vendor_of(flags["target"])
+    scanner = Scanner({vendor: catalogs()[vendor]} if vendor else catalogs())
+    with progress_display(enabled=log != "-") as progress:
+        progress.start("Reading the log")
+        accounts = read_sources(log, flags["artifacts"], scanner)
+        result = diagnose("standard input" if log == "-" else log, scanner)
+        if flags["model"]:
+            from onnxlint.triage.examination import Request, examine
+
+            progress.start("Checking the model")
+            request = Request(flags["model"], flags["target"], options, shapes)
+            examine(result, scanner, accounts, request)
+    if flags["style"] == "json":
+        print_report(report.render_json(result))
+    else:
+        print_report(report.render_text(result, flags["verbose"]))
+    return int(bool(result.diagnoses))

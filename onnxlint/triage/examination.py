@@ -1,0 +1,150 @@
+"""With `--model`: run the rules that each diagnosis points to, and name the nodes."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from onnxlint.errors import OnnxlintError
+from onnxlint.files.reader import read_skeleton
+from onnxlint.graph.ir import Node
+from onnxlint.graph.provenance import user_frame
+from onnxlint.results import Finding
+from onnxlint.session import Session
+from onnxlint.settings import CheckSettings
+from onnxlint.tables import files
+from onnxlint.tables.options import option_name, settle_options
+from onnxlint.tables.target import load_table, load_target
+from onnxlint.triage.comparison import compare
+from onnxlint.triage.diagnosis import Diagnosis, Triage
+from onnxlint.triage.names import NodeNames
+from onnxlint.triage.scanner import Findings, Scanner
+from onnxlint.triage.sources import Accounts
+from onnxlint.words import listing
+
+Options = Mapping[str, object]
+
+
+@dataclass(frozen=True)
+class Request:
+    model: Path
+    target: str | None = None
+    options: Options = field(default_factory=dict)
+    input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+
+
+def examine(triage: Triage, scanner: Scanner, accounts: Accounts, request: Request) -> None:
+    try:
+        read_skeleton(request.model)
+    except OnnxlintError as error:
+        raise OnnxlintError(f"{request.model}: {error}") from error
+    triage.model = str(request.model)
+    for vendor in triage.titles:
+        diagnoses = [d for d in triage.diagnoses if d.target == vendor]
+        if not diagnoses and vendor not in accounts:
+            continue
+        examiner = _Examiner(vendor, scanner.findings[vendor], request, triage.notes)
+        for diagnosis in diagnoses:
+            examiner.examine(diagnosis)
+        if vendor in accounts:
+            session, findings = examiner.open({}), scanner.findings[vendor]
+            triage.comparison = compare(session, accounts[vendor], findings)
+
+
+class _Examiner:
+    def __init__(self, vendor: str, findings: Findings, request: Request, notes: list[str]) -> None:
+        self._request, self._notes = request, notes
+        self._spec = self._choose_spec(vendor, findings.values.get("release"))
+        self._logged = self._logged_options(findings.values)
+        self._checked: dict[str, tuple[NodeNames, list[Finding]]] = {}
+
+    def _choose_spec(self, vendor: str, release: str | None) -> str:
+        given = self._request.target or vendor
+        if given.lower() == files.BASE:
+            given = vendor
+        if release is None or given.lower() != vendor:
+            return given
+        try:
+            return f"{vendor}@{files.locate(f'{vendor}@{release}').stem}"
+        except OnnxlintError:
+            self._notes.append(f"no table is for the log's release, {release}; using the default")
+            return vendor
+
+    def _logged_options(self, values: Mapping[str, str]) -> Options:
+        """The options that the log states, where the table knows them and they matter."""
+        table, options = load_table(self._spec), {}
+        for key, value in values.items():
+            if (name := key.removeprefix("option:")) != key:
+                try:
+                    if settle_options(table, {name: value})[name] != table.options[name].default:
+                        options[name] = value
+                except OnnxlintError as error:
+                    self._notes.append(f"a setting in the log was left out: {error}")
+        return options
+
+    def _options(self, implied: Options) -> Options:
+        given = {option_name(key): value for key, value in self._request.options.items()}
+        return {**self._logged, **implied, **given}
+
+    def open(self, implied: Options) -> Session:
+        request, target = self._request, load_target(self._spec, self._options(implied))
+        try:
+            return Session(request.model, target, CheckSettings(input_shapes=request.input_shapes))
+        except OnnxlintError as error:
+            raise OnnxlintError(f"{request.model}: {error}") from error
+
+    def examine(self, diagnosis: Diagnosis) -> None:
+        message = diagnosis.sighting.message
+        flags = self._flags(message.options)
+        if flags not in self._checked:
+            # Checking rewrites the graph in memory, so names are looked up in a second copy.
+            session = self.open(message.options)
+            findings = self.open(message.options).check().findings
+            self._checked[flags] = NodeNames(session.survey.nodes), findings
+        names, findings = self._checked[flags]
+        named = self._named_nodes(diagnosis, names)
+        if message.rules:
+            diagnosis.checked = flags
+            diagnosis.findings = _relevant(findings, diagnosis, {node.label for node in named})
+        if diagnosis.findings:
+            diagnosis.rule = diagnosis.findings[0].rule
+            if message.fix_flags or any(finding.fixable for finding in diagnosis.findings):
+                model = shlex.quote(str(self._request.model))
+                words = ("onnxlint fix", model, flags, *message.fix_flags)
+                diagnosis.command = " ".join(words)
+        found = (finding.node for finding in diagnosis.findings if finding.node)
+        diagnosis.nodes = list(dict.fromkeys((*(node.label for node in named), *found)))
+        for label in diagnosis.nodes:
+            if (node := names.exactly(label)) and (frame := user_frame(node)):
+                place = f"{frame.file}:{frame.line}: {frame.code}"
+                diagnosis.locations[label] = place.removesuffix(": ")
+
+    def _named_nodes(self, diagnosis: Diagnosis, names: NodeNames) -> list[Node]:
+        sighting = diagnosis.sighting
+        resolved = {name: names.resolve(name) for name in sighting.nodes}
+        if strangers := [name for name, node in resolved.items() if node is None]:
+            diagnosis.notes.append(f"the log names {listing(strangers, 3)}, which the model lacks")
+        nodes = [node for node in resolved.values() if node is not None]
+        if sighting.message.graph != "no":
+            nodes += (node for line in sighting.examples for node in names.mentioned_in(line))
+        return list(dict.fromkeys(nodes))
+
+    def _flags(self, implied: Options) -> str:
+        words = ["-t", self._spec]
+        for key, value in self._options(implied).items():
+            words += ("-O", f"{key}={value}")
+        for name, shape in self._request.input_shapes.items():
+            words += ("--input-shape", f"{name}={'x'.join(map(str, shape)) or '[]'}")
+        return shlex.join(words)
+
+
+def _relevant(findings: list[Finding], diagnosis: Diagnosis, named: set[str]) -> list[Finding]:
+    """The findings of the diagnosis's rules, narrowed by all that the log says."""
+    sighting = diagnosis.sighting
+    rules, ops = sighting.message.rules, sighting.message.ops
+    found = [f for f in findings if f.rule in rules and (not ops or f.op_type in (None, *ops))]
+    found.sort(key=lambda finding: (finding.severity == "advice", rules.index(finding.rule)))
+    if named:
+        return [f for f in found if f.node is None or f.node in named]
+    # A compiler may use an operator name of its own, which then says nothing.
+    return [f for f in found if f.op_type in sighting.ops] or found

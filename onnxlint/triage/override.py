@@ -1,0 +1,156 @@
+"""Write the table that makes onnxlint predict what a toolchain did, and try it out."""
+
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from onnxlint.checking.survey import Survey
+from onnxlint.graph.ir import Node
+from onnxlint.session import Session
+from onnxlint.tables import files
+from onnxlint.tables.schema import FORMAT
+from onnxlint.tables.target import load_target
+from onnxlint.triage.scanner import Findings
+from onnxlint.triage.verdicts import Verdict
+
+_SOURCE = "observed"
+_CITE = "the compiler's own verdicts on one model"
+_ROUNDS = 8
+Key = tuple[str, ...]
+
+
+def mismatches(survey: Survey, verdicts: Mapping[Node, Verdict]) -> list[Node]:
+    subgraphs = survey.placement.subgraphs if survey.placement else []
+    offloaded = {node for subgraph in subgraphs for node in subgraph}
+    return [node for node, verdict in verdicts.items() if verdict.offloaded != (node in offloaded)]
+
+
+class Override:
+    """One change can uncover the next, so each round loads the table and looks again."""
+
+    def __init__(self, session: Session, verdicts: Mapping[Node, Verdict], log: Findings) -> None:
+        self._session, self._verdicts, self._log = session, verdicts, log
+        self._sections: dict[Key, dict[str, object]] = {}
+        self._refused: dict[str, dict[str, None]] = {}
+
+    def work_out(self) -> list[Node]:
+        """Returns the nodes on which the two still differ."""
+        survey = self._session.survey
+        for _ in range(_ROUNDS):
+            nodes, before = mismatches(survey, self._verdicts), self.text()
+            for node in nodes:
+                if self._verdicts[node].offloaded:
+                    self._accept(node, survey)
+            # The others may only have followed their neighbours, so they wait for their turn.
+            refused = [node for node in nodes if not self._verdicts[node].offloaded]
+            own = [node for node in refused if self._has_own_reason(node)]
+            for node in own if own or self.text() != before else refused:
+                self._refuse(node, survey)
+            if self.text() == before:
+                break
+            survey = self._try_out()
+        return mismatches(survey, self._verdicts)
+
+    def _rules_behind(self, node: Node) -> list[str]:
+        name = self._log.classify(self._verdicts[node].reason)
+        return self._log.catalog.messages[name].rules if name else []
+
+    def _has_own_reason(self, node: Node) -> bool:
+        return bool(self._verdicts[node].reason) and "subgraph-limit" not in self._rules_behind(
+            node
+        )
+
+    def _accept(self, node: Node, survey: Survey) -> None:
+        table = survey.target.table
+        rows = table.ops[node.op].require if node.op in table.ops else {}
+        for problem in survey.verdict(node):
+            if problem.effect != "fallback":
+                continue
+            if problem.rule == "unsupported-op":
+                self._section("ops", node.op)["source"] = _SOURCE
+            elif problem.key in rows:
+                self._sections.pop(("ops", node.op, "require", problem.key), None)
+                self._section("ops", node.op, "require")[problem.key] = False
+            elif problem.key in table.every_op:
+                self._section("every_op")[problem.key] = False
+
+    def _refuse(self, node: Node, survey: Survey) -> None:
+        target, original = survey.target, self._session.target.table
+        peers = [v for other, v in self._verdicts.items() if other.op == node.op and v.offloaded]
+        if fused := [pattern.name for pattern in target.patterns if pattern.around(node)]:
+            self._section("patterns").update(dict.fromkeys(fused, False))
+            return
+        if node.op not in target.table.ops:
+            return
+        if (
+            not peers
+            and node.op in original.ops
+            and self._rules_behind(node)[:1] == ["unsupported-op"]
+        ):
+            self._section("ops")[node.op] = False
+            return
+        if self._sections.get(("ops",), {}).get(node.op) is False:
+            return
+        rows = target.table.ops[node.op].require
+        for key in (p.key for p in survey.verdict(node) if p.effect == "unverified"):
+            if key in rows and not self._offloads_despite(key, node.op, survey):
+                row = self._section("ops", node.op, "require", key)
+                row.update(effect="fallback", source=_SOURCE, evidence="reported")
+                return
+        self._refuse_by_name(node, _SOURCE if node.op not in original.ops else self._free_row(node))
+
+    def _free_row(self, node: Node) -> str:
+        name = _SOURCE
+        while name in self._session.target.table.ops[node.op].require:
+            name += "-again"
+        return name
+
+    def _offloads_despite(self, key: str, op: str, survey: Survey) -> bool:
+        others = (n for n, verdict in self._verdicts.items() if n.op == op and verdict.offloaded)
+        return any(problem.key == key for other in others for problem in survey.verdict(other))
+
+    def _refuse_by_name(self, node: Node, row: str) -> None:
+        labels = self._refused.setdefault(node.op, {})
+        labels[node.label] = None
+        section = self._section("ops", node.op, "require", row)
+        section.update(measure="node-name", none_of=list(labels), source=_SOURCE)
+        reason = self._verdicts[node].reason[:200] or "it gave no reason"
+        section.setdefault("message", f"the compiler refused this node: {reason}")
+
+    def _section(self, *key: str) -> dict[str, object]:
+        return self._sections.setdefault(key, {})
+
+    def _try_out(self) -> Survey:
+        with tempfile.TemporaryDirectory(prefix="onnxlint-") as folder:
+            path = Path(folder, "observed.toml")
+            path.write_text(self.text(), encoding="ascii")
+            target = load_target(str(path), self._session.target.given_options)
+        return Survey(self._session.model, target)
+
+    def text(self) -> str:
+        spec = self._session.target.spec
+        path = files.locate(spec)
+        if path.parent not in files.target_folders().values():
+            spec = str(path.absolute())
+        elif files.index_of(path.parent.name) is not None:
+            spec = f"{path.parent.name}@{path.stem}"
+        source: dict[str, object] = {"cite": _CITE, "evidence": "reported"}
+        lines = [f"format = {FORMAT}", f"extends = {_value(spec)}"]
+        for key, entries in [(("sources", _SOURCE), source), *sorted(self._sections.items())]:
+            lines += ("", f"[{'.'.join(map(_key, key))}]")
+            lines += (f"{_key(name)} = {_value(value)}" for name, value in entries.items())
+        return "".join(f"{line}\n" for line in lines)
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
+
+
+def _value(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_value, value))}]"
+    if isinstance(value, str):
+        escaped = re.sub(r'[^ -~]|["\\]', lambda m: f"\\U{ord(m[0]):08X}", value)
+        return f'"{escaped}"'
+    return str(value).lower()

@@ -1,0 +1,217 @@
+"""The reports of `triage`. Scripts rely on the JSON's names: add to them, never rename them."""
+
+import json
+import shlex
+import textwrap
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from click import style
+
+from onnxlint import __version__
+from onnxlint.triage.diagnosis import Comparison, Diagnosis, Triage
+from onnxlint.triage.scanner import Line, Sighting
+from onnxlint.words import count, inert
+
+SCHEMA_VERSION = 1
+_BLAME = {
+    "yes": "",
+    "maybe": " The graph may not be the cause.",
+    "no": " The graph is not the cause.",
+}
+_HEADINGS = {"fallback": "on the CPU", "warning": "warning"}
+_NODES_SHOWN = 8
+_EXCERPT = 240
+
+
+def render_json(triage: Triage) -> str:
+    report = {
+        "schema_version": SCHEMA_VERSION,
+        "targets": list(triage.titles),
+        "diagnoses": [_diagnosis_json(diagnosis) for diagnosis in triage.diagnoses],
+        "unexplained": [{"line": line.number, "text": line.text} for line in triage.unexplained],
+        "comparison": triage.comparison and asdict(triage.comparison),
+        "notes": triage.notes,
+    }
+    return json.dumps(report, indent=2) + "\n"
+
+
+def _diagnosis_json(diagnosis: Diagnosis) -> dict[str, Any]:
+    message = diagnosis.sighting.message
+    return {
+        **_sighting_json(diagnosis.sighting),
+        "target": diagnosis.target,
+        "cause": _cause(diagnosis),
+        "remedy": message.remedy,
+        "rule": diagnosis.rule,
+        "nodes": diagnosis.nodes,
+        "graph": message.graph,
+        "evidence": diagnosis.evidence,
+        "source": diagnosis.source,
+        "consequences": [_sighting_json(sighting) for sighting in diagnosis.consequences],
+        "findings": [vars(finding) for finding in diagnosis.findings],
+        "command": diagnosis.command,
+        "notes": diagnosis.notes,
+    }
+
+
+def _sighting_json(sighting: Sighting) -> dict[str, Any]:
+    return {
+        "line": sighting.first.number,
+        "text": sighting.first.text,
+        "count": sighting.count,
+        "name": sighting.name,
+        "kind": sighting.message.kind,
+    }
+
+
+def _cause(diagnosis: Diagnosis) -> str:
+    message = diagnosis.sighting.message
+    return message.cause + _BLAME[message.graph]
+
+
+def render_text(triage: Triage, verbose: bool = False) -> str:
+    return "".join(f"{line}\n" for line in _lines(triage, verbose))
+
+
+def _lines(triage: Triage, verbose: bool) -> Iterator[str]:
+    toolchain = ", ".join(triage.titles.values()) or "no known toolchain"
+    yield f"{style(inert(triage.log), bold=True)}: {toolchain}"
+    for index, diagnosis in enumerate(triage.diagnoses):
+        yield ""
+        yield from _entry(diagnosis, index == 0, triage.model, verbose)
+    if not triage.diagnoses:
+        yield ""
+        yield "No known error was recognised."
+    if triage.unexplained:
+        yield ""
+        yield "The first lines that look like errors and are not recognised:"
+        yield from map(_quoted, triage.unexplained)
+    if triage.symptoms:
+        yield ""
+        yield "Trouble that leaves no message:"
+        for symptom in triage.symptoms:
+            yield from _wrapped(
+                "  - ", f"{symptom.symptom}: {symptom.remedy}{_BLAME[symptom.graph]}"
+            )
+    if triage.comparison:
+        yield ""
+        yield from _comparison(triage.comparison)
+    for note in triage.notes:
+        yield from _wrapped("Note: ", f"{note}.")
+    if triage.model is None and any(d.sighting.message.rules for d in triage.diagnoses):
+        yield ""
+        yield "Pass --model to find the nodes and get the command that fixes them."
+
+
+def _entry(diagnosis: Diagnosis, is_first: bool, model: str | None, verbose: bool) -> Iterator[str]:
+    sighting, message = diagnosis.sighting, diagnosis.sighting.message
+    heading = _HEADINGS.get(message.kind, "root cause" if is_first else "error")
+    colour = "yellow" if message.kind in _HEADINGS else "red"
+    label = f"{heading}[{diagnosis.rule}]" if diagnosis.rule else heading
+    # The cause stays on one line, so that it can be searched for.
+    yield f"{style(label, fg=colour, bold=True)}: {_cause(diagnosis)}"
+    yield _quoted(sighting.first, sighting)
+    yield from _nodes(diagnosis, verbose)
+    yield from _wrapped("    = remedy: ", message.remedy)
+    for note in diagnosis.notes:
+        yield from _wrapped("    = note: ", note)
+    if diagnosis.command:
+        yield f"    = run: {inert(diagnosis.command)}"
+    elif diagnosis.findings:
+        first = diagnosis.findings[0]
+        obstacle = f" ({first.obstacle})" if first.obstacle else ""
+        yield from _wrapped("    = fix: ", f"not automatic{obstacle}; {first.help}")
+    elif model and diagnosis.checked:
+        yield from _wrapped(
+            "    = check: ", f"{', '.join(message.rules)}: nothing found with {diagnosis.checked}"
+        )
+    if model and message.graph != "no" and not (diagnosis.nodes or diagnosis.findings):
+        flags = f"-o small.onnx --run 'COMMAND {{}}' --fail-pattern {_pattern(sighting)}"
+        yield f"    = to find the nodes: {inert(f'onnxlint bisect {shlex.quote(model)} {flags}')}"
+    yield from _wrapped("    = evidence: ", f"{diagnosis.evidence}; {diagnosis.source}")
+    if diagnosis.consequences:
+        yield "  These follow from it:"
+    for other in diagnosis.consequences:
+        aside = "  <- printed despite the error" if other.message.kind == "success" else ""
+        yield f"  {style(_quoted(other.first, other), dim=True)}{aside}"
+
+
+def _pattern(sighting: Sighting) -> str:
+    phrase = next((p for p in sighting.message.match if p in sighting.first.text), "REGEX")
+    return shlex.quote(
+        "".join(f"\\{char}" if char in r"\.^$*+?()[]{}|" else char for char in phrase)
+    )
+
+
+def _nodes(diagnosis: Diagnosis, verbose: bool) -> Iterator[str]:
+    arrow = style("  -->", fg="blue")
+    for finding in diagnosis.findings:
+        if finding.node is None:
+            yield f"{arrow} {inert(finding.message)}"
+    by_node = {finding.node: finding for finding in reversed(diagnosis.findings)}
+    shown = diagnosis.nodes if verbose else diagnosis.nodes[:_NODES_SHOWN]
+    for node in shown:
+        found = by_node.get(node)
+        shapes = f"  {style(inert(found.shapes or ''), dim=True)}" if found else ""
+        yield f"{arrow} {inert(node)}{shapes}"
+        for detail in (found and found.message, diagnosis.locations.get(node)):
+            if detail:
+                yield f"      {inert(detail)}"
+    if hidden := len(diagnosis.nodes) - len(shown):
+        yield f"      and {hidden:,} more; --verbose lists them"
+
+
+def _quoted(line: Line, sighting: Sighting | None = None) -> str:
+    text = " ".join(line.text.split())
+    if len(text) > _EXCERPT:
+        places = [text.find(phrase) for phrase in (sighting.message.match if sighting else ())]
+        start = max(min((place for place in places if place >= 0), default=0) - _EXCERPT // 3, 0)
+        end = start + _EXCERPT
+        text = f"{'...' * (start > 0)}{text[start:end]}{'...' * (end < len(text))}"
+    times = f" ({count(sighting.count, 'time')})" if sighting and sighting.count > 1 else ""
+    return f"  line {line.number}{times}: {inert(text)}"
+
+
+def _comparison(comparison: Comparison) -> Iterator[str]:
+    def totals(numbers: dict[str, int]) -> str:
+        return ", ".join(f"{key} {number:,}" for key, number in numbers.items())
+
+    disagreements = comparison.disagreements
+    outcome = (
+        f"{count(len(disagreements), 'disagreement')} on" if disagreements else "they agree on"
+    )
+    outcome += f" {count(comparison.compared, 'node')}"
+    title = f"onnxlint {__version__} for {comparison.target}, against {comparison.origin}"
+    yield style(
+        inert(f"{title}: {outcome if comparison.compared else 'no node to compare'}."), bold=True
+    )
+    if comparison.reported:
+        yield f"  compiler: {totals(comparison.reported)}"
+        yield f"  onnxlint: {totals(comparison.predicted)}"
+    for entry in disagreements:
+        verdict = "offloaded" if entry.offloaded else f"CPU ({entry.reason or 'no reason given'})"
+        yield ""
+        yield f"- {inert(entry.node)}: {inert(entry.signature)}"
+        yield f"  compiler: {inert(verdict)}"
+        yield f"  onnxlint: {inert(entry.prediction)}"
+        if not entry.overridden:
+            yield "  No line of a table settles this one."
+    for note in comparison.notes:
+        yield from _wrapped("Note: ", f"{note}.")
+    if comparison.override:
+        yield ""
+        yield "To follow the compiler, save this as a file and pass it with -t:"
+        yield ""
+        yield from ("```toml", *comparison.override.splitlines(), "```")
+
+
+def _wrapped(label: str, text: str) -> list[str]:
+    return textwrap.wrap(
+        label + inert(text),
+        100,
+        subsequent_indent=" " * 6,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

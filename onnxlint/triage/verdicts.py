@@ -1,0 +1,117 @@
+"""A toolchain's own word on each node, from a table in its log or from its artifacts."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from onnxlint.errors import OnnxlintError
+from onnxlint.triage.catalog import Verdicts
+from onnxlint.triage.reading import Block, blocks
+
+_MOST_ROWS = 100_000
+_LONGEST_GAP = 4
+"""Rules and stray lines that may lie between two rows of one table."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    offloaded: bool
+    node: str = ""
+    op: str = ""
+    reason: str = ""
+    index: int | None = None
+    line: int = 0
+    """Where its file has it."""
+
+
+@dataclass
+class Account:
+    """All that one compile says about where the nodes run."""
+
+    origin: str
+    verdicts: list[Verdict]
+    others_offloaded: bool | None
+    """What holds for a node that is not listed; None if that is not known."""
+    totals: Mapping[str, int] = field(default_factory=dict)
+
+
+class VerdictTable:
+    """The last table of refused nodes in a log."""
+
+    def __init__(self, syntax: Verdicts) -> None:
+        self._syntax = syntax
+        self._rows: list[Verdict] = []
+        self._last_number: int | None = None
+
+    def phrases(self, block: Block, holds: Callable[[str], bool]) -> list[str]:
+        """What marks the lines of this block that `read` must see."""
+        header = self._syntax.header.match
+        return [header, "|"] if holds(header) or self._is_open(block.first_line) else []
+
+    def _is_open(self, number: int) -> bool:
+        return self._last_number is not None and number - self._last_number <= _LONGEST_GAP
+
+    def read(self, number: int, text: str) -> Verdict | None:
+        header = self._syntax.header
+        if header.match in text and re.search(header.value, text):
+            self._rows, self._last_number = [], number
+        elif self._is_open(number) and len(self._rows) < _MOST_ROWS:
+            if any(r.match in text for some in self._syntax.totals.values() for r in some):
+                return None
+            if match := re.search(self._syntax.row, text):
+                self._last_number = number
+                self._rows.append(Verdict(False, match["node"], match["op"], match["reason"]))
+                return self._rows[-1]
+        return None
+
+    def account(self, values: Mapping[str, str]) -> Account | None:
+        totals = {str(key): int(values[key]) for key in self._syntax.totals if key in values}
+        if totals.get("refused") == 0:
+            return Account("the log's summary", [], True, totals)
+        if self._last_number is None:
+            return Account("the log's summary", [], None, totals) if totals else None
+        is_whole = len(self._rows) >= totals.get("refused", 0)
+        return Account("the log's node table", self._rows, True if is_whole else None, totals)
+
+
+def holds_artifacts(folder: Path, syntax: Verdicts) -> bool:
+    return any((folder / name).is_file() for name in (syntax.groups_file, *syntax.nodes_files))
+
+
+def read_artifacts(folder: Path, syntax: Verdicts) -> Account:
+    groups_file = folder / syntax.groups_file
+    groups = _groups(groups_file) if groups_file.is_file() else None
+    allowed = {index for group in groups or () for index in group}
+    totals = {} if groups is None else {"offloaded": len(allowed), "subgraphs": len(groups)}
+    path = next((folder / name for name in syntax.nodes_files if (folder / name).is_file()), None)
+    if path is None:
+        verdicts = [Verdict(True, index=index) for index in sorted(allowed)]
+        return Account(str(groups_file), verdicts, False, totals)
+    verdicts = []
+    for number, text in enumerate(_lines(path), 1):
+        if match := re.search(syntax.node_line, text):
+            index, reason = int(match["index"]), match["reason"].strip()
+            offloaded = not reason if groups is None else index in allowed
+            verdicts.append(Verdict(offloaded, match["node"], match["op"], reason, index, number))
+    if not verdicts:
+        raise OnnxlintError(f"{path} lists no nodes")
+    return Account(str(path), verdicts, None, totals)
+
+
+def _lines(path: Path) -> Iterator[str]:
+    with path.open("rb") as file:
+        for block in blocks(file):
+            yield from block.text.decode(errors="ignore").removesuffix("\n").split("\n")
+
+
+def _groups(path: Path) -> list[list[int]]:
+    """The file holds the number of groups, then each one's size and members."""
+    numbers = (int(word) for line in _lines(path) for word in line.split())
+    groups = []
+    try:
+        for _ in range(next(numbers)):
+            groups.append([next(numbers) for _ in range(next(numbers))])
+    except (ValueError, StopIteration):
+        raise OnnxlintError(f"{path} is cut short, or is no list of subgraphs") from None
+    return groups

@@ -1,0 +1,185 @@
+"""Each known message, in a line written for this test around the vendor's string."""
+
+import pytest
+
+from onnxlint.errors import OnnxlintError
+from onnxlint.registry import registry
+from onnxlint.tables import files
+from onnxlint.tables.target import load_target
+from onnxlint.triage.catalog import catalogs, load_catalog
+
+from helpers import cli
+
+LINES = {
+    "tidl": """
+unsupported-operator  Layer type not supported by TIDL --- layer type - Tile,  Node name - /t
+unknown-shape  UNSUPPORTED: Unknown input dimension, not supported by TIDL
+empty-dimension  ** All the Input Tensor Dimensions has to be greater then Zero **
+rank  Layer 3 - op type Add, number of input dims(7) is over the limit
+kernel  Kernel size (9x9) with stride (1x1) is not supported
+kernel  TIDL_PoolingLayer '/pool': kernel size 5x5 is not supported
+depthwise-kernel  Depthwise convolution layer with Kernel (2x2) with stride (1x1) is not supported
+wide-padding  Padding greater than input width is not supported
+softmax-axis  Only softmax along width and height axis is supported
+reduction-axis  Reduction is only supported along height
+reduction-axes  ReduceMax: reduction in multiple axis is not supported
+slice-axes  Slice only supports single slice axis
+concat-axis  Only supported across the width, height or channel axis
+two-variables  Sub with both inputs as variable inputs is not supported
+shape-only-subgraph  Subgraph does not have any compute node
+too-many-subgraphs  WARNING: Number of subgraphs generated (21) exceeds the limit
+too-many-layers  ERROR: TIDL does not support more than 1536 layers
+partial-batch  ERROR: High Throughtput mode is not supported when partial batch is detected in graph
+batch-changes  ERROR: could not satisfy High Throughput requirement
+batch-and-cores  ERROR: batch size must be multiple of number of cores
+batch-in-low-latency-mode  LayerNum=511643664 doesnt support Workload and Batch Processing
+l2-exhausted  Error: Free Space in L2 is negative
+planner-failed  * This model can only be used on PC/Host emulation mode *
+no-memory-plan  Could not open artifacts/tempDir/net.bin/perfSimInfo.bin
+device-refused  VX_ZONE_ERROR: Target kernel, TIVX_CMD_NODE_CREATE failed for node TIDLNode
+cyclic-partition  This is an invalid model. Error: the graph is not acyclic.
+ir-version  Unsupported model IR version: 10, max supported IR version: 9
+no-detection-heads  Number of OD backbone nodes = 0
+version-mismatch  ERROR: Config file size (37256 bytes) does not match size of sTIDL_IOBufDesc_t
+""",
+    "ascend": """
+no-plugin  E19010: No parser is registered for Op [/rnn, optype [ai.onnx::13::RNN]].
+no-plugin  E13010: No operator plugin is registered for Op: /rnn, optype: ai.onnx::13::RNN.
+no-plugin  E16002: No ONNX parser is registered for optype [ai.onnx::11::Loop].
+opset-too-new  E19010: No parser is registered for Op [/conv, optype [ai.onnx::20::Conv]].
+several-imports  E16005: The model has [2] [--domain_version] fields, but only one is allowed.
+domain-not-imported  E19999: The domain acme has no responding version
+empty-model  E16001: Model has no [input] node.
+empty-model  ONNX model has no graph.
+duplicate-name  E19009: Op [a] has a name conflict in the graph.
+duplicate-name  Op a already exists in the graph.
+file-too-large  E13015: File [m.onnx] has a size of 3000000000, which is out of valid range
+attributes-refused  E11010: Failed to parse op [/pool, optype [MaxPool]].
+unknown-input-dimension  E10001: Value [-1] is invalid: maybe you should set input_shape
+bad-flag  E10001: Value [7] for parameter [--framework] is invalid.
+flags-do-not-fit  E10016: Opname [x] specified in [--input_shape] is not found in the model
+flags-do-not-fit  E10018: bad shape
+flags-do-not-fit  E10031: bad batch
+flags-do-not-fit  E10035: too few
+flags-do-not-fit  E10040: no -1
+flags-do-not-fit  E10045: bad dims
+flags-do-not-fit  E10046: bad dims
+rank  {'errCode': 'E80012'}, 'In op, the num of dimensions of input/output[x] should be in [0, 8]'
+engine-declined  Optype [Conv2D] of Ops kernel [AIcoreEngine] is unsupported. Reason: dtype
+no-engine  EZ3003: No supported Ops kernel and engine are found for [c], optype [Conv2D].
+definition-missing  EZ0501: IR for Op [a, optype [Relu]], is not registered.
+dynamic-scores  E20007: Failed to run graph fusion pass [NonMaxSuppressionV6Fusion]
+dynamic-scores  The shape of score cannot be negative
+mixed-dtypes  E89999: op[Add_3], op dtype is not same, type1:DT_INT32, type2:DT_INT64
+kernel-compile-failed  E40021: Failed to compile Op [a].
+provider-failed  CANN failure -1; expr=ge::aclgrphBuildModel(graph, options, model)
+provider-failed  CANN failure -1; expr=ge::aclgrphParseONNXFromMem(data, size, params, graph)
+branches-differ  TypeError: Type Join Failed: dtype1 = Float32, dtype2 = Float16.
+branches-differ  ValueError: Shape Join Failed: shape1 = (2, 3), shape2 = ().
+call-depth  RuntimeError: Exceed function call depth limit 1000
+parameter-cast  RuntimeError: Data type conversion of \u2018Parameter\u2019 is not supported
+compiler-lost  RuntimeError: Response is empty
+compiler-lost  Try to send request before Open()
+compiler-lost  Try to get response before Open()
+wrong-package  ValueError: this package does not support 'device_target' type GPU
+construct-arguments  TypeError: The function construct needs 1 positional argument
+device-memory  Malloc device memory failed: Out Of Memory
+args-overwritten  The args of op is different before and after execute
+""",
+    "ipu": """
+over-2-gib  ValueError: Message onnx.ModelProto exceeds maximum protobuf size of 2GB: 2500000000
+dump-folder  write file fail
+stuck-analyzing  Start to analyze model...
+opset  Unsupported ONNX opset version 17
+no-shape  The following tensors has no shape info: t3
+unsupported-operator  Exception: Mace does not support onnx op type HardSwish
+batch  SGS only support N = 1 for 4 dims inputs
+constant-dtype  Not supported tensor type: float16
+attribute  Unsupported ONNX attribute: then_branch
+auto-pad  Does not support AutoPad type yet
+variable-weights  SGS does not support non-const filter convolution
+grouped-1d-conv  conv1d not support  group conv
+conv-transpose  SGS does not support convtranspose with dilation
+grouped-conv-transpose  not support group moran than 1
+broadcast  shapes must match if inputs are both variable tensor
+matmul-rank  do not support more than 4 dims MatMul
+exponent  POW only support 0.5 and integers
+exponent  POW does not support this exponent
+pad  Pad only support constant mode
+pad  Pad value only support padding 0
+cubic-resize  Do not support cubic mode
+resize-coordinates  Resize does not support half_pixel and pytorch_half_pixel
+variable-slice  Slice input param is not const tensor
+block-size  only support block_size num is 2
+reduction  Reduce do not support PROD
+""",
+    "mncore": """
+model-too-large  DecodeError: Error parsing message with type \u2018onnx.ModelProto\u2019
+tile-gradient  TileGrad for dynamic input shape is not supported
+input-shape-changed  what():  shape '[64, 10]' is invalid for input of size 160
+input-missing  AssertionError: label is not in inputs
+queue-full  Check failed: is_tmp_region_safe in RunTasks
+compiler-memory  emit_mncore_code: Out of memory
+dma-memory  QFAIL in DeviceProcessor: Failed to allocate 3 IDMA chunk
+sdk-not-on-path  ModuleNotFoundError: No module named 'mlsdk'
+no-board  $ gpfn3-smi list
+""",
+}
+CASES = [
+    (target, *line.split("  ", 1))
+    for target, lines in LINES.items()
+    for line in lines.strip().splitlines()
+]
+
+
+@pytest.mark.parametrize(("target", "name", "line"), CASES)
+def test_a_message_is_diagnosed_and_its_vendor_detected(target, name, line, tmp_path):
+    (tmp_path / "log").write_text(f"starting\n[12:00:01] {line}\n", encoding="utf-8")
+    done = cli("triage", tmp_path / "log", "--format", "json")
+    [found] = done.json["diagnoses"]
+    assert (done.status, found["target"], found["name"], found["line"]) == (1, target, name, 2)
+    assert ("The graph" in found["cause"]) == (found["graph"] != "yes")
+
+
+@pytest.mark.parametrize("target", LINES)
+def test_every_message_has_a_case(target):
+    messages = catalogs()[target].messages
+    wanted = {n for n, m in messages.items() if m.match and m.kind not in ("echo", "success")}
+    assert wanted == {name for vendor, name, _ in CASES if vendor == target}
+
+
+@pytest.mark.parametrize("target", catalogs())
+def test_messages_name_only_rules_and_options_that_exist(target):
+    catalog, table = catalogs()[target], load_target(target).table
+    assert set(catalog.options) <= set(table.options)
+    index = files.index_of(target)
+    specs = [f"{target}@{release}" for release in index.releases] if index else [target]
+    for name, message in catalog.messages.items():
+        assert set(message.rules) <= set(registry().rules), name
+        if message.rules:
+            reported = set()
+            for spec in specs if message.options else [target]:
+                loaded = load_target(spec, message.options)
+                rows = [*loaded.common_rows, *(r for rows in loaded.rows.values() for r in rows)]
+                reported |= {*loaded.rules, *(row.requirement.rule for row in rows)}
+            assert message.rules[0] in reported, name
+
+
+@pytest.mark.parametrize(
+    ("body", "complaint"),
+    [
+        ('match = ["abc"]\nkind = "echo"\ncolour = 1', "messages.m.*colour"),
+        ('match = ["abc"]', "needs a cause"),
+        ('match = ["abc"]\nkind = "echo"\nline = "("', "no regular expression"),
+        ('match = ["abc"]\nkind = "echo"\nfollows = ["n"]', "unknown message 'n'"),
+    ],
+)
+def test_a_faulty_catalog_is_refused(body, complaint, tmp_path):
+    path = tmp_path / "logs.toml"
+    header = 'title = "T"\nsource = "s"\nevidence = "source"\n[messages.m]'
+    path.write_text(f"format = 1\n{header}\n{body}")
+    with pytest.raises(OnnxlintError, match=complaint):
+        load_catalog(path)
+    path.write_text(f"format = 2\n{header}\n{body}")
+    with pytest.raises(OnnxlintError, match="format = 1"):
+        load_catalog(path)

@@ -1,0 +1,173 @@
+"""`triage --model`: naming nodes, the fix command, and TIDL's verdicts against ours."""
+
+import shlex
+import shutil
+
+import pytest
+
+from onnxlint.triage.names import NodeNames
+
+from helpers import SAMPLES, build, cli, open_session, save
+
+UNKNOWN_OP = "Layer type not supported by TIDL"
+MODEL = build(
+    "float[1, 4, 16, 16] x",
+    """k = Constant<value_float = 2.0>()
+    ["/stem/Conv"] a = Conv<pads = [4, 4, 4, 4]>(x, w)
+    ["/act/Relu"] b = Relu(a)
+    ["/act/Relu_1"] c = Relu(b)
+    ["/pool/MaxPool"] d = MaxPool<kernel_shape = [5, 5], pads = [2, 2, 2, 2]>(c)
+    ["/Mul"] e = Mul(d, k)
+    ["/Softsign"] f = Softsign(e)
+    ["/Tanh"] y = Tanh(f)""",
+    w=(4, 4, 9, 9),
+)
+OPS = {node.name: node.op_type for node in MODEL.graph.node if node.name}
+PREDICTED = {"/pool/MaxPool": "Kernel size (5x5) with stride (1x1)", "/Softsign": UNKNOWN_OP}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save(MODEL, "m.onnx")
+
+
+def triage(log, *flags, model="m.onnx", style="json"):
+    with open("log", "w") as file:  # noqa: PTH123
+        file.write(log)
+    return cli("triage", "log", "--model", model, "--format", style, *flags)
+
+
+def table(refused):
+    lines = [
+        "| Core | No. of Nodes | Number of Subgraphs |",
+        f"| C7x  | {len(OPS) - len(refused)} | 3 |",
+        f"| CPU  | {len(refused)} | x |",
+        "-" * 40,
+        "| Node | Node Name | Reason |",
+        "-" * 40,
+        *(f"| {OPS.get(name, 'Abs')} | {name} | {why} |" for name, why in refused.items()),
+    ]
+    return "".join(f"[08:00:01] {line}\n" for line in lines)
+
+
+def artifacts(folder, refused):
+    (folder / "tempDir").mkdir(parents=True)
+    allowed = [index for index, name in enumerate(OPS) if name not in refused]
+    (folder / "allowedNode.txt").write_text("\n".join(map(str, [1, len(allowed), *allowed])))
+    lines = (
+        f"{i} {name} {op} outputAdjNodes 1 2 inputAdjNodes 0 x diagInfo {refused.get(name, '')}"
+        for i, (name, op) in enumerate(OPS.items())
+    )
+    (folder / "tempDir/graphvizInfo.txt").write_text("\n".join([str(len(OPS)), *lines]))
+    return folder
+
+
+def differing(done):
+    return {entry["node"]: entry["offloaded"] for entry in done.json["comparison"]["disagreements"]}
+
+
+def test_a_partial_batch_error_names_the_node_and_a_command_that_works():
+    model = shutil.copy(SAMPLES / "two_cameras.onnx", "two cameras.onnx")
+    [found] = triage("ERROR: partial batch is detected\n", model=model).json["diagnoses"]
+    combining = [node.label for node in open_session(model).survey.nodes if node.op == "ReduceSum"]
+    assert (found["rule"], found["nodes"]) == ("partial-batch", combining)
+    words = shlex.split(found["command"])
+    assert "inference_mode=1" in words
+    assert cli(*words[1:]).status == 0
+
+
+def test_the_rule_names_the_node_where_the_log_does_not():
+    [found] = triage("Only softmax along width\n").json["diagnoses"]
+    assert (found["nodes"], found["command"]) == ([], None)
+    assert "onnxlint bisect m.onnx" in triage("Only softmax along width\n", style="text").out
+    [found] = triage(f"{UNKNOWN_OP}\n").json["diagnoses"]
+    assert found["nodes"] == ["/Softsign"]
+
+
+def test_the_release_and_options_come_from_the_log_unless_given():
+    log = "| TIDL Tools Version | 10_01_04_00 |\ntidl_tensor_bits = 16\n" + table(PREDICTED)
+    command = triage(log).json["diagnoses"][0]["command"]
+    assert command == "onnxlint fix m.onnx -t tidl@10.1 -O tensor_bits=16"
+    command = triage(log, "-t", "tidl@11.2", "-O", "tensor_bits=8").json["diagnoses"][0]["command"]
+    assert command == "onnxlint fix m.onnx -t tidl@11.2 -O tensor_bits=8"
+
+
+@pytest.mark.parametrize(
+    ("logged", "node"),
+    [
+        ("/act/Relu_1", "/act/Relu_1"),
+        ("/act/Relu_1_netFormat", "/act/Relu_1"),
+        ("/act/Relu__12", "/act/Relu"),
+        ("_pool_MaxPool_3", "/pool/MaxPool"),
+        ("PartitionedCall_/stem/Conv_Conv2D_1", "/stem/Conv"),
+        ("/act/Relu_1/pool/MaxPool", "/act/Relu_1"),
+        ("d_netFormat", "/pool/MaxPool"),
+        ("/act/Relu6", None),
+    ],
+)
+def test_decorated_names_are_undone(logged, node):
+    found = NodeNames(open_session(MODEL).survey.nodes).resolve(logged)
+    assert (found and found.label) == node
+
+
+def test_a_name_anywhere_on_the_line_is_found_with_its_line_of_python():
+    model = build("float[4] x", '["/head/Relu"] y = Relu(x)')
+    model.graph.node[0].doc_string = 'File "net.py", line 9, in forward\n    y = relu(x)'
+    log = "Free Space in L2 is negative for /head/Relu_0 -- [y.cpp, 12]\n"
+    done = triage(log, model=save(model, "named.onnx"), style="text")
+    assert "--> /head/Relu\n      net.py:9: y = relu(x)" in done.out
+
+
+def test_agreement(tmp_path):
+    assert differing(triage(table(PREDICTED))) == {}
+    done = cli("triage", artifacts(tmp_path / "a", PREDICTED), "--model", "m.onnx")
+    assert done.status == 1 and "they agree on 7 nodes" in done.out
+
+
+DISAGREEMENTS = {
+    "an operator that it has": ({"/pool/MaxPool": "too large"}, {"/Softsign": True}),
+    "a form that it takes": ({"/Softsign": UNKNOWN_OP}, {"/pool/MaxPool": True}),
+    "an operator that it lacks": (PREDICTED | {"/Tanh": UNKNOWN_OP}, {"/Tanh": False}),
+    "a doubt confirmed": (PREDICTED | {"/stem/Conv": "bad kernel"}, {"/stem/Conv": False}),
+    "one node of two": (PREDICTED | {"/act/Relu": 'a "new" \\ rule'}, {"/act/Relu": False}),
+    "all at once": (
+        {"/act/Relu_1": UNKNOWN_OP, "/Mul": "odd"},
+        {"/act/Relu_1": False, "/pool/MaxPool": True, "/Mul": False, "/Softsign": True},
+    ),
+}
+
+
+@pytest.mark.parametrize("source", ["log", "artifacts"])
+@pytest.mark.parametrize("case", DISAGREEMENTS)
+def test_the_printed_table_removes_the_disagreement(case, source, tmp_path):
+    refused, expected = DISAGREEMENTS[case]
+    flags = ["--artifacts", artifacts(tmp_path / "a", refused)] if source == "artifacts" else []
+    log = "" if flags else table(refused)
+    assert differing(triage(log, *flags)) == expected
+    printed = triage(log, *flags, style="text").out
+    (tmp_path / "mine.toml").write_text(printed.split("```toml")[1].split("```")[0])
+    assert differing(triage(log, *flags, "-t", "mine.toml")) == {}
+    [result] = cli("check", "m.onnx", "-t", "mine.toml", "--format", "json").json["results"]
+    assert result["partition"]["offloaded"] == len(OPS) - len(refused)
+
+
+def test_a_table_cut_short_or_of_another_model_proves_nothing_about_the_rest():
+    assert differing(triage(table(PREDICTED).rsplit("[08", 1)[0])) == {}
+    done = triage(table({"/elsewhere": UNKNOWN_OP}))
+    assert differing(done) == {} and "another model" in done.json["comparison"]["notes"][0]
+
+
+def test_the_list_of_allowed_nodes_alone(tmp_path):
+    folder = artifacts(tmp_path / "a", {"/Softsign": UNKNOWN_OP})
+    shutil.rmtree(folder / "tempDir")
+    assert differing(triage("", "--artifacts", folder)) == {"/pool/MaxPool": True}
+    (folder / "allowedNode.txt").write_text("2 3 0 1")
+    assert "cut short" in triage("", "--artifacts", folder).err
+
+
+def test_ascend_s_rank_error_finds_the_reduction():
+    model = build("float[2, 2, 2, 2, 2, 2, 2, 2, 2] x", '["/sum"] y = ReduceSum(x, axes)', axes=[1])
+    log = "E80012: In op, the num of dimensions of input/output[x] should be in [0, 8]\n"
+    [found] = triage(log, model=save(model, "deep.onnx")).json["diagnoses"]
+    assert (found["rule"], found["nodes"]) == ("rank-limit", ["/sum"])
