@@ -37,6 +37,7 @@ class Message(Section, kw_only=True):
     evidence: Evidence | None = None
     rules: list[str] = []
     ops: list[str] = []
+    rows: list[str] = []
     options: dict[str, Scalar] = {}
     fix_flags: list[str] = []
 

@@ -78,7 +78,7 @@ def diagnose(log: str, scanner: Scanner) -> Triage:
     diagnoses.sort(key=lambda d: (_RANK[d.sighting.message.kind], d.sighting.first.number))
     catalogs = {name: scanner.findings[name].catalog for name in vendors}
     unexplained = []
-    if all(_RANK[diagnosis.sighting.message.kind] for diagnosis in diagnoses):
+    if all(diagnosis.sighting.message.kind != "error" for diagnosis in diagnoses):
         unclaimed = (
             sighting.first
             for name, found in scanner.findings.items()
@@ -87,7 +87,8 @@ def diagnose(log: str, scanner: Scanner) -> Triage:
             or (sighting.message.kind == "error" and name not in vendors)
             or (sighting.message.needs and sighting not in valid[name])
         )
-        unexplained = sorted({*scanner.alarms, *unclaimed}, key=lambda line: line.number)
+        folded = {other.first for diagnosis in diagnoses for other in diagnosis.consequences}
+        unexplained = sorted({*scanner.alarms, *unclaimed} - folded, key=lambda line: line.number)
     symptoms = [] if diagnoses else [s for catalog in catalogs.values() for s in catalog.symptoms]
     titles = {name: catalog.title for name, catalog in catalogs.items()}
     return Triage(log, titles, diagnoses, unexplained, symptoms)
@@ -114,6 +115,8 @@ def _fold(target: str, findings: Findings, sightings: list[Sighting]) -> list[Di
     ):
         message = sighting.message
         if (root := _cause_of(sighting, roots)) is not None:
+            if message.kind == "summary" and not root.nodes:  # It may name what the error does not.
+                root.sighting.nodes, root.nodes = sighting.nodes, list(sighting.nodes)
             root.consequences.append(sighting)
             root.consequences.sort(key=lambda s: s.first.number)
         elif message.kind not in ("echo", "success"):

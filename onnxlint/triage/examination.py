@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from onnx import defs
+
 from onnxlint.errors import OnnxlintError
 from onnxlint.files.reader import read_skeleton
 from onnxlint.graph.ir import Node
@@ -108,9 +110,10 @@ class _Examiner:
             diagnosis.findings = _relevant(findings, diagnosis, {node.label for node in named})
         if diagnosis.findings:
             diagnosis.rule = diagnosis.findings[0].rule
-            if message.fix_flags or any(finding.fixable for finding in diagnosis.findings):
+            extra = message.fix_flags if diagnosis.rule == message.rules[0] else []
+            if extra or any(finding.fixable for finding in diagnosis.findings):
                 model = shlex.quote(str(self._request.model))
-                words = ("onnxlint fix", model, flags, *message.fix_flags)
+                words = ("onnxlint fix", model, flags, *extra)
                 diagnosis.command = " ".join(words)
         found = (finding.node for finding in diagnosis.findings if finding.node)
         diagnosis.nodes = list(dict.fromkeys((*(node.label for node in named), *found)))
@@ -122,7 +125,9 @@ class _Examiner:
     def _named_nodes(self, diagnosis: Diagnosis, names: NodeNames) -> list[Node]:
         sighting = diagnosis.sighting
         resolved = {name: names.resolve(name) for name in sighting.nodes}
-        if strangers := [name for name, node in resolved.items() if node is None]:
+        if strangers := [
+            name for name, node in resolved.items() if node is None and not defs.has(name)
+        ]:
             diagnosis.notes.append(f"the log names {listing(strangers, 3)}, which the model lacks")
         nodes = [node for node in resolved.values() if node is not None]
         if sighting.message.graph != "no":
@@ -140,11 +145,16 @@ class _Examiner:
 
 def _relevant(findings: list[Finding], diagnosis: Diagnosis, named: set[str]) -> list[Finding]:
     """The findings of the diagnosis's rules, narrowed by all that the log says."""
-    sighting = diagnosis.sighting
-    rules, ops = sighting.message.rules, sighting.message.ops
-    found = [f for f in findings if f.rule in rules and (not ops or f.op_type in (None, *ops))]
-    found.sort(key=lambda finding: (finding.severity == "advice", rules.index(finding.rule)))
-    if named:
-        return [f for f in found if f.node is None or f.node in named]
+    sighting, message = diagnosis.sighting, diagnosis.sighting.message
     # A compiler may use an operator name of its own, which then says nothing.
-    return [f for f in found if f.op_type in sighting.ops] or found
+    ops = message.ops or [op for op in (*sighting.ops, *sighting.nodes) if defs.has(op)]
+
+    def fits(finding: Finding) -> bool:
+        if finding.node is None:
+            return True
+        if message.rows and finding.rule == "op-constraint" and finding.check not in message.rows:
+            return False
+        return finding.node in named if named else not ops or finding.op_type in ops
+
+    found = [finding for finding in findings if finding.rule in message.rules and fits(finding)]
+    return sorted(found, key=lambda f: (f.severity == "advice", message.rules.index(f.rule)))

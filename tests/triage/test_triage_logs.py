@@ -110,6 +110,11 @@ def test_an_unknown_error_is_shown_and_not_explained(line, triage):
     assert done.status == 0 and "No known error" in done.out and f"line 2: {line}" in done.out
 
 
+def test_an_unknown_error_above_a_known_consequence_is_shown(triage):
+    done = triage("ERROR: something new\nCould not open perfSimInfo.bin\n")
+    assert done.json["unexplained"] == [{"line": 1, "text": "ERROR: something new"}]
+
+
 def test_a_common_phrase_yields_to_the_vendor_of_the_log(triage):
     assert triage("TIDL import\nwrite file fail\n").json["diagnoses"] == []
     assert triage("TIDL import\nwrite file fail\n", "-t", "ipu").status == 1

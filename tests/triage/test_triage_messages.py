@@ -157,12 +157,14 @@ def test_messages_name_only_rules_and_options_that_exist(target):
     for name, message in catalog.messages.items():
         assert set(message.rules) <= set(registry().rules), name
         if message.rules:
-            reported = set()
-            for spec in specs if message.options else [target]:
+            reported, row_names = set(), set()
+            for spec in specs if message.options or message.rows else [target]:
                 loaded = load_target(spec, message.options)
                 rows = [*loaded.common_rows, *(r for rows in loaded.rows.values() for r in rows)]
                 reported |= {*loaded.rules, *(row.requirement.rule for row in rows)}
-            assert message.rules[0] in reported, name
+                row_names.update(loaded.table.every_op)
+                row_names.update(*(op.require for op in loaded.table.ops.values()))
+            assert message.rules[0] in reported and set(message.rows) <= row_names, name
 
 
 @pytest.mark.parametrize(

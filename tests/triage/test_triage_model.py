@@ -166,8 +166,53 @@ def test_the_list_of_allowed_nodes_alone(tmp_path):
     assert "cut short" in triage("", "--artifacts", folder).err
 
 
-def test_ascend_s_rank_error_finds_the_reduction():
-    model = build("float[2, 2, 2, 2, 2, 2, 2, 2, 2] x", '["/sum"] y = ReduceSum(x, axes)', axes=[1])
-    log = "E80012: In op, the num of dimensions of input/output[x] should be in [0, 8]\n"
-    [found] = triage(log, model=save(model, "deep.onnx")).json["diagnoses"]
-    assert (found["rule"], found["nodes"]) == ("rank-limit", ["/sum"])
+IMAGE = "float[1, 4, 8, 8] x"
+FORESEEN = [
+    (
+        "E80012: In op[ReduceSum], the num of dimensions of input/output[x] should be in [0, 8]",
+        build("float[2, 2, 2, 2, 2, 2, 2, 2, 2] x", "y = ReduceSum(x, axes)", axes=[1]),
+        ("rank-limit", ["y"]),
+    ),
+    (
+        "E19010: No parser is registered for Op [y, optype [ai.onnx::20::Relu]].",
+        build(IMAGE, "y = Relu(x)", opset=20, ir=9),
+        ("opset-version", ["y"]),
+    ),
+    (
+        "E11010: a plugin refused the node",
+        build(IMAGE, "a = Relu(x) y = Transpose(a)"),
+        ("op-constraint", ["y"]),
+    ),
+    (
+        "Mace does not support onnx op type Softsign",
+        build(IMAGE, "a = Softsign(x) y = Asin(a)", opset=13),
+        ("unsupported-op", ["a"]),
+    ),
+    (
+        "shapes must match if inputs are both variable tensor",
+        build(f"{IMAGE}, float[8, 8] z", "a = Add(x, z) y = Elu<alpha = 2.0>(a)", opset=13),
+        ("op-constraint", ["a"]),
+    ),
+    (
+        "SGS only support N = 1 for 4 dims inputs",
+        build("float[2, 4, 8, 8] x", "y = Relu(x)", opset=13),
+        ("batch-size", []),
+    ),
+    (
+        "TileGrad for dynamic input shape is not supported",
+        build("float[N, 4] x", "a = Relu(x) y = Tile(a, times)", times=[1, 2]),
+        ("risky-operator", ["y"]),
+    ),
+]
+
+
+@pytest.mark.parametrize(("line", "model", "expected"), FORESEEN, ids=[c[0][:12] for c in FORESEEN])
+def test_other_vendors_errors_find_their_cause(line, model, expected):
+    [found] = triage(f"{line}\n", model=save(model, "other.onnx")).json["diagnoses"]
+    assert (found["rule"], found["nodes"]) == expected
+    assert found["findings"] and found["notes"] == []
+
+
+def test_a_node_that_the_model_lacks_is_not_swapped_for_another():
+    [found] = triage(table({"/elsewhere": UNKNOWN_OP})).json["diagnoses"]
+    assert found["nodes"] == [] and "/elsewhere" in found["notes"][0]
