@@ -1,12 +1,15 @@
 """Loading tables: how files merge, and what a faulty one is told."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from onnxlint.errors import OnnxlintError
-from onnxlint.tables import files
+from onnxlint.tables import files, schema
 from onnxlint.tables.target import load_table, load_target
 
-from helpers import build, cli, findings, save
+from helpers import build, cli, findings, fix_and_verify, save
 
 EXTENDS = 'format = 1\nextends = "tidl"\n'
 OWN = """format = 1
@@ -214,3 +217,32 @@ def test_options_are_read_in_the_vendors_spellings(given, name, value):
 def test_a_wrong_option_is_refused(given, complaint):
     with pytest.raises(OnnxlintError, match=complaint):
         load_target("tidl", given)
+
+
+MANUAL = (Path(__file__).parents[1] / "docs" / "tables.md").read_text(encoding="utf-8")
+EXTENDING, WHOLE, WITH_PATTERN = re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)
+
+
+def test_the_manuals_extending_table(table):
+    model = build("float[1,4,8,8] x", "c = Ceil(x) t = Tanh(c) y = Softmax <axis=2> (t)")
+    assert findings(model, "tidl@11.2") == [("c", "unsupported-op")]
+    assert findings(model, table(EXTENDING)) == [("t", "unsupported-op"), ("y", "axis")]
+
+
+def test_the_manuals_whole_table(table):
+    model = build("float[1,4,8,8] x", "y = MaxPool <kernel_shape=[5,5], pads=[2,2,2,2]> (x)")
+    assert findings(model, table(WHOLE), {"chip": "large"}) == []
+    assert findings(model, table(WHOLE)) == [("y", "kernel")]
+    assert fix_and_verify(model, table(WHOLE)).ops == ["MaxPool", "MaxPool"]
+
+
+def test_the_manuals_pattern(table):
+    model = build("float[1,4,8,8] x", "s = Softplus(x) t = Tanh(s) y = Mul(t, x)")
+    assert findings(model) == [("s", "unsupported-op")]
+    assert findings(model, table(WITH_PATTERN)) == []
+
+
+def test_the_manual_names_every_key():
+    sections = (s for s in schema.Section.__subclasses__() if s.__module__ == schema.__name__)
+    keys = {k for s in (*sections, schema.Requirement, schema.Pattern) for k in s.__struct_fields__}
+    assert {key for key in keys if f"`{key}`" not in MANUAL} == set()

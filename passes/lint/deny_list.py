@@ -36,4 +36,6 @@ def _check(fact: Fact, survey: Survey) -> Iterator[Problem]:
         f"at a cost of {share if loss > 0 else 'none'} of the offloaded MACs"
     )
     names = [*target.listed("deny-nodes"), *(node.label for node in nodes)]
-    yield survey.problem(RULE.name, fact, message, f"compile with {option}={','.join(names)}")
+    problem = survey.problem(RULE.name, fact, message, f"compile with {option}={','.join(names)}")
+    problem.only_if_left = True  # Where `fix` joins the subgraphs, that is the better advice.
+    yield problem

@@ -37,7 +37,7 @@ def constant(node: Node, key: Key) -> bool | None:
     return reads_as_constant(value) if (value := node.input(key)) else None
 
 
-@measure("variable-parameters", "the inputs after the first that are not constants")
+@measure("variable-parameters", "the number of computed inputs after the first")
 def variable_parameters(node: Node) -> int:
     """How many inputs after the first are not constants."""
     return sum(not reads_as_constant(value) for value in node.inputs[1:] if value)

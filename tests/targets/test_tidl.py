@@ -319,3 +319,8 @@ def test_patch_merging_is_unverified_in_11_2_alone():
         ("patch-merging", "warning", "inferred")
     }
     assert result.partition.offloaded == result.partition.nodes
+
+
+def test_a_current_export_of_layer_norm_becomes_the_pattern_that_9_2_fuses():
+    model = build(X, "y = LayerNormalization <axis=-1> (x, s, b)", 20, 9, s=(8,), b=(8,))
+    assert fix_and_verify(model, "tidl@9.2").ops.count("ReduceMean") == 2

@@ -47,6 +47,12 @@ def test_a_rewrite_builds_no_denied_operator():
     assert fixed.result.partition.offloaded == fixed.result.partition.nodes
 
 
+def test_a_rewrite_of_a_neighbour_does_not_take_a_denied_node_in():
+    body = "[keep] t = Transpose <perm=[0,3,2,1]> (x) y = Softmax <axis=1> (t)"
+    fixed = fix_and_verify(build(X, body), options={NAMES: "keep"})
+    assert fixed.model.graph.node[0] == build(X, body).graph.node[0]
+
+
 def test_the_nodes_in_a_denied_nodes_body_are_left_alone_too():
     body = """[choice] y = If <then_branch = t () => (float[1,4,8,8] a) { a = Hardmax(x) },
         else_branch = e () => (float[1,4,8,8] b) { b = Relu(x) }> (c)"""
