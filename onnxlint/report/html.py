@@ -11,8 +11,8 @@ from typing import Any
 
 from onnxlint import __version__
 from onnxlint.report.outline import outline
-from onnxlint.results import SEVERITIES, DiagramNode, Finding, Fix, Result
-from onnxlint.words import inert
+from onnxlint.results import SEVERITIES, DiagramNode, Failure, Finding, Fix, Result
+from onnxlint.words import count, inert
 
 _FOLDING = "fold-constants"
 _SCRIPTS = ("dagre.min.js", "elements.js", "graph.js", "panel.js", "report.js")
@@ -24,9 +24,13 @@ _MOST_NAMESAKES = 50
 Data = dict[str, Any]
 
 
-def render_html(results: Sequence[Result]) -> str:
+def render_html(results: Sequence[Result], failures: Sequence[Failure] = ()) -> str:
     style, script = _asset("report.css"), "\n".join(map(_asset, _SCRIPTS))
-    data = json.dumps(_inert([_result(result) for result in results]), separators=(",", ":"))
+    content = {
+        "results": [_result(result) for result in results],
+        "failures": [f"{failure.path}: {failure.message}" for failure in failures],
+    }
+    data = json.dumps(_inert(content), separators=(",", ":"))
     return Template(_asset("report.html")).substitute(
         version=__version__,
         policy=f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}",
@@ -65,11 +69,13 @@ def _result(result: Result) -> Data:
         views = [_view("Before", before, rewrites), _view("After", result, old_nodes=old_nodes)]
     else:
         views = [_view("", result)]
+    aside = [(result.waived, "by a waiver"), (result.baselined, "by the baseline")]
+    notes = [f"{count(number, 'finding')} hidden {how}." for number, how in aside if number]
     return {
         "path": result.path,
         "title": result.title,
         "settings": settings,
-        "notes": result.notes,
+        "notes": [*notes, *result.notes],
         "fix": fix and _fix(fix),
         "views": views,
     }

@@ -2,13 +2,14 @@
 
 import os
 import shutil
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from onnxlint.report.html import render_html
 from onnxlint.report.outline import MOST_BOXES, outline
-from onnxlint.results import DiagramNode
+from onnxlint.results import DiagramNode, Failure
 
 from fetch import MODELS, fetch
 from helpers import SAMPLES, build, check, cli, save
@@ -178,6 +179,14 @@ def test_names_stay_text(report, tmp_path):
         2,
         0,
     ]
+
+
+def test_what_the_report_leaves_out_is_said(browser):
+    result = replace(check(chain(["Relu"]), diagram=True), waived=2)
+    page = browser.new_page(offline=True)
+    page.set_content(render_html([result], [Failure("<b>.onnx", "not a model")]))
+    expect(page.locator("#failures")).to_have_text("Not checked: <b>.onnx: not a model")
+    expect(page.locator("#panel")).to_contain_text("2 findings hidden by a waiver.")
 
 
 def test_the_page_is_ascii_so_no_console_can_garble_it():

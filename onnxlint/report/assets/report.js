@@ -1,7 +1,7 @@
 // The page: which result is shown, the search box and the legend.
 
 const byId = (id) => document.getElementById(id);
-const results = JSON.parse(byId("data").textContent);
+const { results, failures } = JSON.parse(byId("data").textContent);
 const titleOf = (result) => `${result.path} on ${result.title}`;
 let panel = null;
 
@@ -48,6 +48,7 @@ function offerChoice() {
   [choice.hidden, byId("subject").hidden] = [false, true];
 }
 
+fill(byId("failures"), failures.map((failure) => h("div", {}, `Not checked: ${failure}`)));
 byId("search").onkeydown = search;
 addEventListener("resize", () => panel?.graphs.forEach((graph) => graph.paintStrip()));
 if (results.length > 1) offerChoice();

@@ -1,0 +1,74 @@
+"""Every example shows what it is filed under."""
+
+import onnx
+import pytest
+
+from onnxlint.manual.demonstration import demonstrate, target_for
+from onnxlint.manual.examples import build_example, examples, operator_examples, write_example
+from onnxlint.manual.explain import all_rewrites
+from onnxlint.manual.releases import releases_of, target_names, wording_of
+from onnxlint.registry import Rewrite, registry
+from onnxlint.repair import fix_model
+from onnxlint.session import Session
+from onnxlint.settings import FixSettings
+
+UNRECORDED = {"lift-scalars"}  # It works wholly through keep-scalar-axis.
+ADVICE = "add one to targets/examples.toml"
+
+
+def is_built_in(*functions):
+    return all(f is None or f.__module__.startswith("onnxlint.") for f in functions)
+
+
+RULES = [
+    n for n, rule in registry().rules.items() if is_built_in(rule.check_node, rule.check_model)
+]
+REWRITES = [
+    name
+    for name, rewrite in all_rewrites().items()
+    if is_built_in(rewrite.build if isinstance(rewrite, Rewrite) else rewrite.apply)
+]
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_a_rule_finds_its_example(name):
+    assert registry().rules[name].explanation
+    assert name in examples().rules, ADVICE
+    assert name in demonstrate(examples().rules[name]).rules
+
+
+@pytest.mark.parametrize("name", REWRITES)
+def test_a_rewrite_fixes_its_example(name, tmp_path):
+    assert all_rewrites()[name].explanation
+    assert name in examples().rewrites, ADVICE
+    example = examples().rewrites[name]
+    shown = demonstrate(example)
+    assert name in shown.rewrites
+    assert len(shown.left) < len(shown.findings) or all(f.severity == "advice" for f in shown.left)
+    if example.zeros is None:  # That one would write more than 2 GiB.
+        path = write_example(example, tmp_path)
+        target = target_for(example, example.target, example.options, tmp_path)
+        fix = fix_model(Session(path, target, example.settings), FixSettings()).fix
+        assert {change.rewrite for change in fix.applied} >= shown.rewrites - UNRECORDED
+        assert fix.skipped == []
+        assert fix.verification.status != "skipped"
+
+
+def test_no_example_outlives_its_subject():
+    assert examples().rules.keys() <= registry().rules.keys()
+    assert examples().rewrites.keys() <= all_rewrites().keys()
+    assert not examples().changes.keys() & all_rewrites().keys()
+
+
+@pytest.mark.parametrize("op", examples().operators)
+def test_an_operators_example_is_a_valid_model_that_uses_it(op):
+    model = build_example(examples().operators[op])
+    onnx.checker.check_model(model, full_check=True)
+    assert op in [node.op_type for node in model.graph.node]
+
+
+def test_every_standard_operator_with_a_limit_has_an_example():
+    specs = [spec for name in target_names() for spec in releases_of(name) or [name]]
+    tables = [wording_of(spec).table for spec in specs]
+    limited = {op for table in tables for op, operator in table.ops.items() if operator.require}
+    assert [op for op in sorted(limited) if onnx.defs.has(op) and not operator_examples(op)] == []
