@@ -21,7 +21,14 @@ def render_json(results: Sequence[Result], errors: Sequence[tuple[str, str]]) ->
         "results": [_result(result) for result in results],
         "errors": [{"path": path, "message": message} for path, message in errors],
     }
-    return json.dumps(report, indent=2) + "\n"
+    return dump_json(report)
+
+
+def dump_json(data: object) -> str:
+    """ASCII, and with nothing that a CI runner would obey. The names read back unchanged."""
+    return (
+        json.dumps(data, indent=2).replace("#[", r"\u0023[").replace("#vso[", r"\u0023vso[") + "\n"
+    )
 
 
 def _result(result: Result) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from urllib.parse import quote
 from onnxlint import __version__
 from onnxlint.registry import registry
 from onnxlint.report.annotation import in_checkout, message_lines, python_line
+from onnxlint.report.json import dump_json
 from onnxlint.results import Failure, Result
 from onnxlint.words import inert
 
@@ -40,7 +41,7 @@ def render_sarif(results: Sequence[Result], failures: Sequence[Failure]) -> str:
         ],
         "results": [entry for result in results for entry in _entries(result, rules)],
     }
-    return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+    return dump_json({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
 
 
 def _rule(name: str) -> Json:
