@@ -67,8 +67,10 @@ class Batch:
 
 
 def run_job(job: Job, shows_progress: bool = False) -> Result | Failure:
+    blame = ""
     try:
         session = Session(job.path, job.target, job.settings)
+        blame = "" if job.is_only_target else f"for {job.target.spec}: "
         if job.fix is None:
             return session.check()
         from onnxlint.repair import fix_model
@@ -76,9 +78,9 @@ def run_job(job: Job, shows_progress: bool = False) -> Result | Failure:
         with progress_display(shows_progress) as progress:
             return fix_model(session, job.fix, progress)
     except OnnxlintError as error:
-        return Failure(str(job.path), str(error))
+        return Failure(str(job.path), blame + str(error))
     except Exception as error:
-        return Failure(str(job.path), describe_crash(error))
+        return Failure(str(job.path), blame + describe_crash(error))
 
 
 def _size(model: Path) -> int:

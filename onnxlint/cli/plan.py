@@ -31,6 +31,7 @@ class Job:
     fix: FixSettings | None
     fail_on: str
     baseline: Path | None
+    is_only_target: bool
 
 
 class Planner:
@@ -61,9 +62,9 @@ class Planner:
             targets = self._targets.load(_specs(layers), options)
             for target, tag in zip(targets, _tags(targets), strict=True):
                 tagged = fix and replace(fix, tag=tag)
-                jobs.append(Job(model, target, settings, tagged, fail_on, baseline))
-        if fix is not None:
-            _check_destinations(jobs, fix)
+                jobs.append(
+                    Job(model, target, settings, tagged, fail_on, baseline, not targets[1:])
+                )
         return jobs
 
     def _layers(self, model: Path) -> list[Layer]:
@@ -167,7 +168,7 @@ def _tags(targets: Sequence[Target]) -> list[str]:
     return [f"{t.name}-{t.release}" if uses[t.name] > 1 and t.release else t.name for t in targets]
 
 
-def _check_destinations(jobs: Sequence[Job], fix: FixSettings) -> None:
+def check_destinations(jobs: Sequence[Job], fix: FixSettings, wants_folder: bool) -> None:
     """No output may land on another, or on a model that this run reads."""
     if len(jobs) < 2 or fix.dry_run:
         return
@@ -176,7 +177,7 @@ def _check_destinations(jobs: Sequence[Job], fix: FixSettings) -> None:
         if uses > 1:
             raise OnnxlintError(f"--in-place takes one target, and {model} has {uses}; pass -t")
         return
-    if fix.output and not fix.output.is_dir():
+    if fix.output and not (wants_folder or fix.output.is_dir()):
         raise OnnxlintError(
             f"there are {len(jobs)} models to write, so -o must name a folder, as in fixed/"
         )

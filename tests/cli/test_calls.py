@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import cli
+from helpers import SAMPLES, cli
 
 
 @pytest.mark.parametrize(
@@ -120,24 +120,33 @@ def test_several_targets_end_with_a_table(here):
 
 
 def test_fix_writes_an_output_for_each_target_and_release(here):
-    here.fixable("m.onnx")
+    Path("m.onnx").write_bytes((SAMPLES / "two_cameras.onnx").read_bytes())
     here.table("board.toml")
-    here.table("newer.toml", 'name = "tidl"\nrelease = "12.0"\nprefer = ["reduce-to-slice-add"]')
-    targets = ["-t", "tidl", "-t", "tidl@11.0", "-t", "newer.toml", "-t", "board.toml"]
+    targets = ["-t", "tidl", "-t", "tidl@11.0", "-t", "tidl@11.2", "-t", "board.toml"]
     outputs = [result["fix"]["outputs"] for result in here.results("fix", *targets)]
-    assert outputs == [["m.tidl-11.0.onnx"], ["m.tidl-12.0.onnx"], ["m.board.onnx"]]
-    assert here.files()["m.tidl-11.0.onnx"] != here.files()["m.tidl-12.0.onnx"]
+    assert outputs == [["m.tidl-11.0.onnx"], ["m.tidl-11.2.onnx"], ["m.board.onnx"]]
+    assert here.files()["m.tidl-11.0.onnx"] != here.files()["m.tidl-11.2.onnx"]
     assert {result["path"] for result in here.results("check", *targets)} == {"m.onnx"}
 
 
 def test_several_outputs_go_into_a_folder(here):
     here.fixable("a.onnx")
     here.clean("b.onnx")
+    assert cli("fix", "-t", "tild", "-o", "../fixed/").status == 2 and not Path("../fixed").exists()
     here.results("fix", "-t", "tidl", "-o", "../fixed/")
     assert sorted(path.name for path in Path("../fixed").iterdir()) == [
         "a.tidl.onnx",
         "b.tidl.onnx",
     ]
+
+
+def test_a_failed_write_names_its_target(here):
+    here.fixable("m.onnx")
+    here.table("board.toml")
+    Path("m.board.onnx/m.board.onnx").mkdir(parents=True)
+    outcome = cli("fix", "m.onnx", "-t", "board.toml", "-t", "tidl", "-j", "1")
+    assert outcome.status == 2 and outcome.err.startswith("error: m.onnx: for board.toml: ")
+    assert Path("m.tidl.onnx").is_file()
 
 
 def test_no_output_lands_on_another_or_on_an_input(here):

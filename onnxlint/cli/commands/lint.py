@@ -150,7 +150,7 @@ def fix(**flags: Any) -> int:
         raise OnnxlintError("give only one of -o, --in-place and --dry-run")
     cap = flags["max_data_file_size"]
     settings = FixSettings(
-        output=_destination(flags["out"]),
+        output=None if flags["out"] is None else Path(flags["out"]),
         in_place=flags["in_place"],
         dry_run=flags["dry_run"],
         verify=not flags["no_verify"],
@@ -164,16 +164,11 @@ def fix(**flags: Any) -> int:
     return _run(flags, settings)
 
 
-def _destination(given: str | None) -> Path | None:
-    """A closing slash asks for a folder, which a Path would forget."""
-    if given is None:
-        return None
-    if given.endswith(("/", os.sep)):
-        try:
-            Path(given).mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise OnnxlintError(f"cannot make the folder {given}: {first_line(error)}") from error
-    return Path(given)
+def _make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OnnxlintError(f"cannot make the folder {path}: {first_line(error)}") from error
 
 
 def _run(flags: dict[str, Any], fix: FixSettings | None) -> int:
@@ -195,18 +190,24 @@ def _run(flags: dict[str, Any], fix: FixSettings | None) -> int:
         baseline=flags["baseline"],
     )
     from onnxlint.cli.batch import Batch
-    from onnxlint.cli.plan import Planner
+    from onnxlint.cli.plan import Planner, check_destinations
     from onnxlint.cli.reporting import Reporter
     from onnxlint.config.project import Project
 
     planner = Planner(Project(flags["config"], flags["isolated"]), layer, flags["force_exclude"])
     jobs = planner.plan(flags["paths"], fix, diagram=flags["style"] == "html")
+    # A closing slash asks for a folder, which a Path would forget.
+    wants_folder = (flags.get("out") or "").endswith(("/", os.sep))
+    if fix is not None:
+        check_destinations(jobs, fix, wants_folder)
     if not (jobs or planner.excluded or planner.failures):
         print_warning(f"found no .onnx file under {listing(flags['paths'] or ['.'])}")
     if flags["no_baseline"]:
         jobs = [replace(job, baseline=None) for job in jobs]
     reporter = Reporter(flags["style"], flags["report_file"], flags["verbose"], jobs)
     batch = Batch(jobs, planner.failures, flags.get("write_baseline", False))
+    if wants_folder and jobs:
+        _make_folder(Path(flags["out"]))
     batch.run(flags["jobs"])
     reporter.report(batch.results, batch.failures)
     return batch.status
