@@ -107,13 +107,13 @@ class Session:
         identities = [problem.identity for problem in problems]
         journal = self.rewrite()
         left = {problem.identity for problem in self.survey.problems()}
-        for index, (problem, identity) in enumerate(zip(problems, identities, strict=True)):
+        judged = []
+        for problem, identity, finding in zip(problems, identities, findings, strict=True):
             if identity in left:
-                findings[index] = replace(findings[index], obstacle=journal.obstacle(problem))
-            else:
-                rewrite = journal.remedy(problem)
-                findings[index] = replace(findings[index], fixable=True, rewrite=rewrite)
-        return replace(result, findings=findings)
+                judged.append(replace(finding, obstacle=journal.obstacle(problem)))
+            elif not problem.only_if_left:
+                judged.append(replace(finding, fixable=True, rewrite=journal.remedy(problem)))
+        return replace(result, findings=judged)
 
     def finding(self, problem: Problem) -> Finding:
         node = problem.node
