@@ -16,6 +16,7 @@ from onnxlint.restructure.axes import RESHAPES, Links, links
 from onnxlint.restructure.blocks import Blocks, Sizes, cells, with_entry
 from onnxlint.restructure.frames import IMAGE_AXES, variables
 from onnxlint.restructure.growing import Growth
+from onnxlint.restructure.parts import FRAME_MARK
 
 # How a reduction joins the results of its blocks.
 _JOINS = {
@@ -42,6 +43,7 @@ class Brancher:
         self.blocks: dict[Value, Blocks] = {}
         self.has_branched = False
         self._varying = variables(model)
+        self._quantized = {node.output for node in model.graph if node.op == "DequantizeLinear"}
         self._joined: set[Value] = set()
         self._made: dict[object, Value] = {}
 
@@ -146,8 +148,20 @@ class Brancher:
             return [self._reshape(self._blocks_of(node.inputs[0]), node.output.dims)]
         if (found := links(node)) is None:
             return None
-        across = self._reduce if node.op in _JOINS else getattr(self, f"_on_{node.op}", None)
-        return (across and across(node)) or self._repeat(node, found)
+        across: dict[str, Callable[[Node], list[Blocks] | None]] = {
+            "Slice": self._slice,
+            "Gather": self._gather,
+            "Split": self._split,
+            "Tile": self._tile,
+            "Concat": self._concat,
+            "Softmax": self._softmax,
+        } | dict.fromkeys(_JOINS, self._reduce)
+        if node.op not in across or (results := across[node.op](node)) is None:
+            return self._repeat(node, found)
+        steps = sum(new.op not in (*RESHAPES, "Slice", "Concat") for new in self._b.nodes)
+        if steps > len(results[0].parts) and node.inputs[0] in self._quantized:
+            raise Declined("the model is quantized here, and a partial result would have no scale")
+        return results
 
     def _reshape(self, blocks: Blocks, dims: Sizes) -> Blocks:
         while (reshaped := blocks.reshaped(dims)) is None:
@@ -173,7 +187,7 @@ class Brancher:
         twins = []
         for number, cell in enumerate(cells(grid)):
             inputs = [self._operand(node, i, found, grid, cell) for i in range(len(node.inputs))]
-            twins.append(self._twin(node, inputs, results[0].block_dims, f"/frame{number}"))
+            twins.append(self._twin(node, inputs, results[0].block_dims, f"{FRAME_MARK}{number}"))
         return [
             Blocks.of(result.dims, grid, parts)
             for result, parts in zip(results, zip(*twins, strict=True), strict=False)
@@ -212,7 +226,7 @@ class Brancher:
         blocks = self._blocks_of(value)
         return blocks if blocks.grid[axis] == blocks.dims[axis] > 1 else None
 
-    def _on_Slice(self, node: Node) -> list[Blocks] | None:
+    def _slice(self, node: Node) -> list[Blocks] | None:
         x, ranges = node.inputs[0], slice_ranges(node)
         picked = {a: r for a, r in ranges.items() if self._entries(x, a) and r != range(x.dim(a))}
         inner = {a: r for a, r in ranges.items() if a not in picked and r != range(x.dim(a))}
@@ -231,7 +245,7 @@ class Brancher:
             blocks = Blocks.of(with_entry(blocks.dims, axis, len(kept)), blocks.grid, parts)
         return [blocks]
 
-    def _on_Gather(self, node: Node) -> list[Blocks] | None:
+    def _gather(self, node: Node) -> list[Blocks] | None:
         axis, indices = node.axis(), node.inputs[1]
         if not indices.is_readable or (blocks := self._entries(node.inputs[0], axis)) is None:
             return None
@@ -240,7 +254,7 @@ class Brancher:
             raise Declined("an index is out of range")
         return [self._reshape(blocks.pick(axis, [i % size for i in wanted]), node.output.dims)]
 
-    def _on_Split(self, node: Node) -> list[Blocks] | None:
+    def _split(self, node: Node) -> list[Blocks] | None:
         if (blocks := self._entries(node.inputs[0], axis := node.axis())) is None:
             return None
         results, start = [], 0
@@ -248,7 +262,7 @@ class Brancher:
             results.append(blocks.pick(axis, range(start, start := start + value.dim(axis))))
         return results
 
-    def _on_Tile(self, node: Node) -> list[Blocks] | None:
+    def _tile(self, node: Node) -> list[Blocks] | None:
         blocks, repeats = self._blocks_of(node.inputs[0]), node.param("repeats")
         if any(n > 1 and not is_batch_axis(a, len(repeats)) for a, n in enumerate(repeats)):
             return None
@@ -256,7 +270,7 @@ class Brancher:
             blocks = blocks.pick(axis, [*range(blocks.grid[axis])] * times)
         return [blocks]
 
-    def _on_Concat(self, node: Node) -> list[Blocks] | None:
+    def _concat(self, node: Node) -> list[Blocks] | None:
         axis, y = node.axis(), node.output
         operands = [self._blocks_of(value) for value in node.inputs]
         holds_frames = axis < y.rank - IMAGE_AXES or any(each.grid[axis] > 1 for each in operands)
@@ -277,7 +291,7 @@ class Brancher:
         )
         return [Blocks.of(y.dims, grid, parts)]
 
-    def _on_Softmax(self, node: Node) -> list[Blocks] | None:
+    def _softmax(self, node: Node) -> list[Blocks] | None:
         """Weights across the frames, as in attention over cameras."""
         b, axis = self._b, node.axis()
         blocks = self._entries(node.inputs[0], axis) if node.opset >= 13 else None

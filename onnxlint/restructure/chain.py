@@ -18,93 +18,119 @@ from onnxlint.session import Session
 from onnxlint.verify.difference import Difference, difference
 from onnxlint.verify.runtime import CannotRun
 from onnxlint.verify.samples import nudged
-from onnxlint.verify.whole import (
-    _INSTABILITY_MARGIN,
-    _accepted_trials,
-    _amplified,
-    _Inconclusive,
-    _is_flat,
-    _require_memory,
-    _runner,
+from onnxlint.verify.trials import (
+    INSTABILITY_MARGIN,
+    Inconclusive,
+    Tensors,
+    Trial,
+    accepted_trials,
+    is_flat,
+    require_memory,
+    whole_runner,
 )
+from onnxlint.verify.whole import Differs, behind_amplifiers
 from onnxlint.words import listing
 
-Tensors = dict[str, Any]
 # The share of an output's entries that rounding may flip behind an operator such as ArgMax.
 _FLIPPED = 0.01
 
 
 class Chain:
-    """The original's results on seeded inputs, to hold the parts against."""
+    """`final` are the files to be kept, and `unfixed` the same before their nodes were rewritten.
 
-    def __init__(self, original: Session, plan: Plan) -> None:
-        self._original, self._plan = original, plan
+    `fixes` tells how each of the former compared with the latter.
+    """
+
+    def __init__(
+        self,
+        original: Session,
+        plan: Plan,
+        final: Sequence[Path],
+        unfixed: Sequence[Path],
+        fixes: Sequence[Verification],
+    ) -> None:
+        self._original, self._plan, self._final, self._unfixed = original, plan, final, unfixed
+        self._doubts = [each.reason for each in fixes if each.status != "passed" and each.reason]
         ports = plan.outputs
         wanted = (ports[name].sources[0] if name in ports else name for name in plan.results)
         self._sources = dict(zip(plan.results, wanted, strict=True))
         self._reference = _ending_at(original, list(dict.fromkeys(self._sources.values())))
 
-    def verify(
-        self, final: Sequence[Path], unfixed: Sequence[Path], fixes: Sequence[Verification]
-    ) -> Verification:
-        """Raises if they differ. `fixes` compared each final file with its unfixed one."""
-        doubts = [each.reason for each in fixes if each.status != "passed" and each.reason]
+    def verify(self, given: Tensors | None) -> Verification:
+        """Raises if they differ, so that no file takes its name."""
+        errors, doubts = [], []
         try:
-            error = self._compare(final, unfixed)
-        except _Inconclusive as doubt:
-            return Verification("partial", None, "; ".join(dict.fromkeys((str(doubt), *doubts))))
-        return Verification("partial" if doubts else "passed", error, "; ".join(doubts) or None)
+            require_memory(self._original)
+            for trials in self._trials(given):
+                try:
+                    errors.append(self._compare(trials))
+                except Inconclusive as doubt:
+                    # Real inputs come first, and outweigh doubts that only noise has raised.
+                    doubts += [] if errors else [str(doubt)]
+        except Inconclusive as doubt:
+            doubts.append(str(doubt))
+        if doubts or given is None:
+            doubts += self._doubts
+        reason = "; ".join(dict.fromkeys(doubts)) or None
+        return Verification("partial" if doubts else "passed", max(errors, default=None), reason)
 
-    def _compare(self, final: Sequence[Path], unfixed: Sequence[Path]) -> float:
-        model = self._original.model
-        _require_memory(self._original)
+    def _trials(self, given: Tensors | None) -> list[list[Trial]]:
+        found: list[list[Trial]] = []
         try:
-            with _runner(self._reference, ()) as runner:
-                trials = _accepted_trials(runner, model.inputs)
+            with whole_runner(self._reference, (), lenient=True) as runner:
+                try:
+                    found += [] if given is None else [[(given, runner.run(given))]]
+                except CannotRun as error:
+                    raise OnnxlintError(
+                        f"the original fails on --verify-inputs: {error}"
+                    ) from error
+                found.append(accepted_trials(runner, self._original.model.inputs))
         except CannotRun as error:
-            raise _Inconclusive(f"onnxruntime cannot run the original ({error})") from error
+            if not found:
+                raise Inconclusive(f"onnxruntime cannot run the original ({error})") from error
+        return found
+
+    def _compare(self, trials: list[Trial]) -> float:
         feeds = [each for each, _ in trials]
         expected = [self._as_results(outputs) for _, outputs in trials]
-        gaps = self._gaps(expected, self._run(final, feeds))
+        actual = self._run(self._final, feeds)
+        gaps = self._gaps(expected, actual)
         fidelity = Fidelity.UNSAFE if self._original.settings.unsafe_fixes else Fidelity.ROUNDING
         if wrong := _wrong(gaps, fidelity):
-            # Each fix has answered for itself, so what is left to blame is the restructuring.
-            self._explain(expected, self._run(unfixed, feeds), feeds)
-            name, gap = next(iter(wrong.items()))
-            raise _Inconclusive(
-                f"the new model matches before its nodes are rewritten; after that, '{name}' "
-                f"differs {gap}"
-            )
-        if all(_is_flat(expected, name) for name in self._sources):
-            raise _Inconclusive("the original gives a constant output on noise")
+            raise self._excuse(wrong, expected, actual, feeds)
+        if len(trials) > 1 and all(is_flat(expected, name) for name in self._sources):
+            raise Inconclusive("the original gives a constant output on noise")
         return max(gap.error for gap in gaps.values())
 
-    def _explain(
-        self, expected: list[Tensors], actual: list[Tensors], feeds: list[Tensors]
-    ) -> None:
-        """If they differ, raise a doubt where rounding accounts for it, and else an error."""
-        if not (wrong := _wrong(self._gaps(expected, actual), Fidelity.ROUNDING)):
-            return
-        amplified, _ = _amplified(self._original.model)
-        if all(
-            self._sources[name] in amplified and _mostly_agree(old[name], new[name])
-            for name in wrong
-            for old, new in zip(expected, actual, strict=True)
-        ):
-            raise _Inconclusive(
-                f"a few entries of {listing(wrong, 2)} differ after operators such as ArgMax, "
-                "which amplify rounding"
-            )
-        with _runner(self._reference, ()) as runner:
+    def _excuse(
+        self,
+        wrong: dict[str, Difference],
+        expected: list[Tensors],
+        actual: list[Tensors],
+        feeds: list[Tensors],
+    ) -> Inconclusive:
+        """The doubt, where rounding accounts for every difference. Otherwise this raises."""
+        amplified = behind_amplifiers(
+            self._original.model.graph, lambda node: node.output.data is None
+        )
+        if all(self._sources[name] in amplified for name in wrong):
+            pairs = list(zip(expected, actual, strict=True))
+            # Each fix has compared its amplifiers' inputs, so that leaves the restructuring.
+            if all(_mostly_agree(a[n], b[n]) for n in wrong for a, b in pairs) or not _wrong(
+                self._gaps(expected, self._run(self._unfixed, feeds)), Fidelity.ROUNDING
+            ):
+                return Inconclusive(
+                    f"{listing(wrong, 2)} differ after operators such as ArgMax or TopK, "
+                    "which amplify rounding"
+                )
+        with whole_runner(self._reference, (), lenient=True) as runner:
             moved = [runner.run({name: nudged(x) for name, x in each.items()}) for each in feeds]
         noise = self._gaps(expected, list(map(self._as_results, moved)))
         for name, gap in wrong.items():
-            if gap.error > _INSTABILITY_MARGIN * noise[name].error:
-                raise OnnxlintError(
-                    f"nothing was written: '{name}' differs from the original {gap}"
-                )
+            if gap.error > INSTABILITY_MARGIN * noise[name].error:
+                raise Differs(f"'{name}' differs from the original {gap}")
         name = next(iter(wrong))
-        raise _Inconclusive(
+        return Inconclusive(
             f"the original is unstable: a 1-ulp change of input moves '{name}' {noise[name]}"
         )
 
@@ -120,17 +146,16 @@ class Chain:
 
     def _run(self, paths: Sequence[Path], feeds: list[Tensors]) -> list[Tensors]:
         known = [dict(each) for each in feeds]
-        ports = self._plan.inputs
+        ports = self._plan.inputs  # Only the first part has inputs in a new form.
         try:
             for path in paths:
-                with _runner(read_skeleton(path), ()) as runner:
+                with whole_runner(read_skeleton(path), ()) as runner:
                     for tensors in known:
-                        tensors |= runner.run(
-                            tensors | {n: p.take(tensors) for n, p in ports.items()}
-                        )
+                        adapted = {name: port.take(tensors) for name, port in ports.items()}
+                        tensors |= runner.run(tensors | adapted)
                 ports = {}
         except CannotRun as error:
-            raise OnnxlintError(f"nothing was written: the result does not run: {error}") from error
+            raise Differs(f"the result does not run: {error}") from error
         return known
 
 
@@ -153,5 +178,6 @@ def _wrong(gaps: dict[str, Difference], fidelity: Fidelity) -> dict[str, Differe
 
 
 def _mostly_agree(old: Any, new: Any) -> bool:
-    is_alike = isinstance(old, np.ndarray) and old.shape == new.shape and old.dtype.kind in "fiub"
-    return is_alike and np.count_nonzero(~np.isclose(old, new, atol=1e-5)) <= _FLIPPED * old.size
+    if not isinstance(old, np.ndarray) or old.shape != new.shape or old.dtype.kind not in "fiub":
+        return False
+    return bool(np.count_nonzero(~np.isclose(old, new, atol=1e-5)) <= _FLIPPED * old.size)

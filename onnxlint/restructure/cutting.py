@@ -1,6 +1,6 @@
 """Keep only the part of a model that lies between some of its tensors."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from onnxlint.errors import OnnxlintError, did_you_mean
 from onnxlint.graph.ir import Node, Value
@@ -68,12 +68,17 @@ def keep_between(model: Model, inputs: Sequence[Value], outputs: Sequence[Value]
     for index in reversed(range(len(graph.proto.sparse_initializer))):
         if graph.proto.sparse_initializer[index].values.name not in names:
             del graph.proto.sparse_initializer[index]
-    for index in reversed(range(len(graph.proto.value_info))):
-        if graph.proto.value_info[index].name in ports:
-            del graph.proto.value_info[index]
+    forget_shapes(model, ports)
     domains = {"", *(node.domain for node in graph.walk())}
     model.opsets = {domain: opset for domain, opset in model.opsets.items() if domain in domains}
     model.stores_shapes = True
+
+
+def forget_shapes(model: Model, names: Collection[str]) -> None:
+    stored = model.graph.proto.value_info
+    for index in reversed(range(len(stored))):
+        if stored[index].name in names:
+            del stored[index]
 
 
 def freeze_sizes(model: Model) -> None:

@@ -16,14 +16,16 @@ from onnxlint.files.reader import read_skeleton
 from onnxlint.files.staging import Staging
 from onnxlint.files.writer import Layout, Staged, stage_model
 from onnxlint.graph.exporter import export_model
+from onnxlint.graph.importer import import_model
 from onnxlint.graph.model import Model
 from onnxlint.progress import Progress
-from onnxlint.repair import choose_destination, fix_model
+from onnxlint.repair import choose_destination, fix_model, given_inputs
 from onnxlint.restructure import split, unroll
 from onnxlint.restructure.chain import Chain
 from onnxlint.restructure.cutting import find_outputs, keep_between
 from onnxlint.restructure.options import choose_target, remedies_of
 from onnxlint.restructure.parts import NothingToDo, Part, Plan
+from onnxlint.restructure.sharing import share_new_weights
 from onnxlint.results import Applied, DiagramNode, Fix, Partition, Result, Skipped, Verification
 from onnxlint.session import Session, partition_of
 from onnxlint.settings import FixSettings
@@ -36,6 +38,7 @@ def fix_restructured(session: Session, settings: FixSettings, progress: Progress
     destination = choose_destination(session, settings)
     if blocker := session.blocker():
         raise OnnxlintError(f"nothing was written, because of {blocker.rule}: {blocker.message}")
+    given = given_inputs(session, settings)
     try:
         plan = _plan(session, settings)
     except NothingToDo as reason:
@@ -47,31 +50,34 @@ def fix_restructured(session: Session, settings: FixSettings, progress: Progress
     destinations = list(_destinations(session, settings, destination, len(plan.parts)))
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxlint-")))
-        unfixed, results, stagings, staged = [], [], [], []
-        for number, (part, path) in enumerate(zip(plan.parts, destinations, strict=True), 1):
-            unfixed.append(_write(part.model, folder / f"unfixed-{number}.onnx", progress))
-            fixed = folder / f"fixed-{number}.onnx"
-            target, chosen = choose_target(part, session.target)
-            plan.notes += _option_notes(
-                part, path, {name: target.options[name] for name in chosen}, session
-            )
+        homes = [folder / path.name if settings.dry_run else path for path in destinations]
+        stagings = [stack.enter_context(Staging(home)) for home in homes]
+        unfixed: list[Path] = []
+        results, staged = [], []
+        for part, staging in zip(plan.parts, stagings, strict=True):
+            target, options = choose_target(part, plan, session)
+            plan.notes += _option_notes(part, staging.destination, options, session)
+            unfixed.append(_write(part.model, folder / f"{len(unfixed)}.unfixed", progress))
             opened = Session(unfixed[-1], target, replace(session.settings, input_shapes={}))
-            results.append(fix_model(opened, _for_a_part(settings, fixed), progress))
-            home = folder / path.name if settings.dry_run else path
-            stagings.append(stack.enter_context(Staging(home)))
-            staged.append(_stage(fixed, stagings[-1], settings, progress))
+            fixed = unfixed[-1].with_suffix(".fixed")
+            own = FixSettings(output=fixed, verify=settings.verify, simplify=settings.simplify)
+            results.append(fix_model(opened, own, progress))
+            staged.append(_stage(fixed, part, staging, settings, progress))
         verification = Verification("skipped", reason="--no-verify was given")
         if settings.verify:
             progress.start("Comparing with the original")
             fixes = [result.fix.verification for result in results if result.fix]
-            verification = Chain(session, plan).verify([s.path for s in staged], unfixed, fixes)
+            chain = Chain(session, plan, [each.path for each in staged], unfixed, fixes)
+            verification = chain.verify(given)
+        summary = Fix([], [], verification, partition_before=partition_of(session.survey.placement))
+        if not settings.dry_run:
+            data_files = [str(path) for each in staged for path in each.data_files]
+            summary = replace(summary, outputs=list(map(str, destinations)), data_files=data_files)
+        # Nothing is read after the commit, which may replace the original.
+        report = _report(session, plan, results, summary)
         for staging, each in zip(stagings, staged, strict=True):
             staging.commit(each.path)
-    summary = Fix([], [], verification, partition_before=partition_of(session.survey.placement))
-    if not settings.dry_run:
-        data_files = [str(path) for each in staged for path in each.data_files]
-        summary = replace(summary, outputs=list(map(str, destinations)), data_files=data_files)
-    return _report(session, plan, results, summary)
+    return report
 
 
 def _plan(session: Session, settings: FixSettings) -> Plan:
@@ -130,18 +136,21 @@ def _write(model: Model, path: Path, progress: Progress) -> Path:
     return path
 
 
-def _for_a_part(settings: FixSettings, output: Path) -> FixSettings:
-    return FixSettings(output=output, verify=settings.verify, simplify=settings.simplify)
-
-
-def _stage(path: Path, staging: Staging, settings: FixSettings, progress: Progress) -> Staged:
+def _stage(
+    path: Path, part: Part, staging: Staging, settings: FixSettings, progress: Progress
+) -> Staged:
     skeleton = read_skeleton(path)
+    proto = skeleton.proto
+    if part.role == "unrolled":
+        model = import_model(skeleton, freeze_defaults=False)
+        share_new_weights(model, {value.name for value in part.model.graph.initializers})
+        proto = export_model(model)
     layout = Layout(settings.external_data, settings.max_data_file_size)
-    return stage_model(skeleton.proto, skeleton.weights, staging, layout, progress)
+    return stage_model(proto, skeleton.weights, staging, layout, progress)
 
 
 def _option_notes(
-    part: Part, path: Path, options: dict[str, object], session: Session
+    part: Part, path: Path, options: dict[str, str], session: Session
 ) -> Iterator[str]:
     if options:
         words = ", ".join(f"{name}={value}" for name, value in options.items())
@@ -167,6 +176,7 @@ def _report(session: Session, plan: Plan, results: list[Result], summary: Fix) -
         partition=_joined_partition([result.partition for result in results if result.partition]),
         diagram=_joined_diagram(results) if session.settings.diagram else None,
         options=results[0].options if is_one else original.options,
+        waived=sum(result.waived for result in results),
         notes=[*original.notes, *plan.notes],
         fix=replace(summary, applied=applied, skipped=skipped),
     )

@@ -30,11 +30,10 @@ class Growth:
         model = self._model
         twin = Node(node.proto, node.opset, model.graph, inputs)
         twin.outputs = [Value(graph=model.graph) if value else ABSENT for value in node.outputs]
-        if suffix:
-            twin.name = model.fresh_name(f"{node.label}{suffix}")
-            for old, new in zip(node.outputs, twin.outputs, strict=True):
-                if old:
-                    new.name = model.fresh_name(f"{old.name}{suffix}")
+        twin.name = model.fresh_name(f"{node.label}{suffix}")
+        for old, new in zip(node.outputs, twin.outputs, strict=True):
+            if old:
+                new.name = model.fresh_name(f"{old.name}{suffix}")
         self.builder.infer(twin)
         self.builder.nodes.append(twin)
         return list(twin.outputs)

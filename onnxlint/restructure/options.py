@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from itertools import product
 
 from onnxlint.checking.survey import Survey
-from onnxlint.restructure.parts import Part, Role
+from onnxlint.restructure.cutting import tensors_by_name
+from onnxlint.restructure.parts import Part, Plan, Role, unnumbered
+from onnxlint.session import Session
 from onnxlint.tables import files
 from onnxlint.tables.options import option_name
 from onnxlint.tables.schema import Scalar, Section
@@ -29,22 +31,24 @@ def remedies_of(target: Target) -> Remedies:
     return files.validate(data, Remedies, target.spec, f"rules.{RULE}.remedies")
 
 
-def choose_target(part: Part, target: Target) -> tuple[Target, list[str]]:
-    """The target for a part, and the names of the options that were chosen for it."""
-    remedies = remedies_of(target)
+def choose_target(part: Part, plan: Plan, original: Session) -> tuple[Target, dict[str, str]]:
+    """The target for a part, and the options that were chosen for it, as a user would give them."""
+    target, remedies = original.target, remedies_of(original.target)
+    renamed = dict(_options_with_names(part, plan, original))
+    given = {option_name(key): value for key, value in target.given_options.items()} | renamed
     choices = remedies.options.get(part.role, []) if part.role else []
-    names = list(dict.fromkeys(name for choice in choices for name in choice))
-    chosen = target
-    for chosen in (each for choice in choices for each in _targets(choice, target)):
+    for settled in (each for choice in choices or [{}] for each in _settle(choice, target)):
+        chosen = Target(target.spec, target.table, given | settled)
         survey = Survey(part.model, chosen)
         found = (problem for rule in remedies.judged_by for problem in survey.model_problems(rule))
-        if not any(problem.is_serious for problem in found):
+        if not choices or not any(problem.is_serious for problem in found):
             break
-    return chosen, [name for name in names if chosen.options[name] is not None]
+    shown = {name: chosen.options[name] for choice in choices for name in choice}
+    shown = {name: str(value) for name, value in shown.items() if value is not None}
+    return chosen, shown | {name: value or "(none)" for name, value in renamed.items()}
 
 
-def _targets(choice: Choice, target: Target) -> Iterator[Target]:
-    given = {option_name(key): value for key, value in target.given_options.items()}
+def _settle(choice: Choice, target: Target) -> Iterator[dict[str, Scalar]]:
     candidates = [
         sorted(values, key=lambda value: value != target.options.get(name))
         if isinstance(values, list)
@@ -52,4 +56,24 @@ def _targets(choice: Choice, target: Target) -> Iterator[Target]:
         for name, values in choice.items()
     ]
     for values in product(*candidates):
-        yield Target(target.spec, target.table, given | dict(zip(choice, values, strict=True)))
+        yield dict(zip(choice, values, strict=True))
+
+
+def _options_with_names(part: Part, plan: Plan, original: Session) -> Iterator[tuple[str, str]]:
+    """The options that name nodes or tensors, where those have moved or been repeated."""
+    target = original.target
+    labels = [node.label for node in part.model.graph]
+    known = {node.label for node in original.model.graph}
+    for name, option in target.table.options.items():
+        if not (value := target.options[name]):
+            continue
+        if option.role == "heads":
+            owners = [p for p in plan.parts if tensors_by_name(p.model).keys() >= {*target.heads}]
+            if owners and part is not owners[-1]:
+                yield name, ""
+        elif option.role in ("deny-nodes", "allow-nodes"):
+            heirs = [label for label in labels if {label, unnumbered(label)} & {*value}]
+            listed = [*heirs, *(label for label in value if label not in known)]
+            # An empty list of allowed nodes would allow them all.
+            if set(listed) != set(value) and (listed or option.role == "deny-nodes"):
+                yield name, ",".join(dict.fromkeys(listed))

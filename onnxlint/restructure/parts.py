@@ -10,6 +10,13 @@ from onnxlint.graph.model import Model
 from onnxlint.results import Applied
 
 Role = Literal["frames", "combined", "unrolled"]
+FRAME_MARK = "/frame"
+"""With a number, it ends the name of a node that is repeated for each frame."""
+
+
+def unnumbered(label: str) -> str:
+    stem, mark, number = label.rpartition(FRAME_MARK)
+    return stem if mark and number.isdigit() else label
 
 
 class NothingToDo(Exception):

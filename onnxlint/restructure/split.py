@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 from onnxlint.errors import OnnxlintError
 from onnxlint.graph import editing
 from onnxlint.graph.ir import Node, Value
@@ -57,7 +59,8 @@ def split(open_model: Callable[[], Model]) -> Plan:
     keep_between(first, [], list(dict.fromkeys((*cut, *finished))))
     plan = Plan([Part(first, "frames")], [value.name for value in results], inputs=ports)
     if late:
-        keep_between(second, [tensors[v.name] for v in cut], [tensors[name] for name in late])
+        inputs = [_as_an_input(second, tensors[value.name]) for value in cut]
+        keep_between(second, inputs, [tensors[name] for name in late])
         plan.parts = [*plan.parts, Part(second, "combined")]
     combining = next((node for node in rest if not set(cut).isdisjoint(node.reads())), None)
     detail = f"at {listing(f'{value.name} {value.type_text}' for value in cut)}" if cut else None
@@ -65,6 +68,36 @@ def split(open_model: Callable[[], Model]) -> Plan:
     plan.changes.append(Applied(NAME, label, op_type, detail))
     plan.notes += _notes(plan, [value.name for value in finished])
     return plan
+
+
+def _as_an_input(model: Model, value: Value) -> Value:
+    """Where the cut follows a Quantize and Dequantize pair, both parts keep that pair.
+
+    Quantizing again changes no value, and tells the second part's compiler the scale.
+    """
+    restore = value.made_by("DequantizeLinear")
+    quantize = restore and restore.inputs[0].made_by("QuantizeLinear")
+    if not (restore and quantize) or value.is_output or not _have_one_scale(quantize, restore):
+        return value
+    entry = Value(value.name, model.graph)
+    entry.take_type_of(value)
+    value.name, value.declared = model.fresh_name(f"{value.name}/restored"), None
+    growth = Growth(model)
+    growth.beside(restore)
+    [stored] = growth.repeat(quantize, [entry, *quantize.inputs[1:]], "/again")
+    growth.link()
+    model.graph.unlink([restore])
+    restore.inputs[0] = stored
+    model.graph.link([restore])
+    return entry
+
+
+def _have_one_scale(quantize: Node, restore: Node) -> bool:
+    pairs = [(quantize.input(index), restore.input(index)) for index in (1, 2)]
+    return quantize.param("axis") == restore.param("axis") and all(
+        a is b or (a.is_readable and b.is_readable and np.array_equal(a.array(), b.array()))
+        for a, b in pairs
+    )
 
 
 def _notes(plan: Plan, finished: list[str]) -> Iterator[str]:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from onnxlint.errors import OnnxlintError
 from onnxlint.fixing.fixer import Journal
 from onnxlint.graph.ir import Node, Value
-from onnxlint.graph.model import Model
 from onnxlint.graph.tensor import is_float
 from onnxlint.registry import Fidelity
 from onnxlint.results import Verification
@@ -240,13 +239,3 @@ def _amplifies(node: Node) -> bool:
 def _is_comparable(value: Value) -> bool:
     """onnxruntime hands over only the types that numpy has."""
     return value.container is None and 0 < value.dtype <= 13
-
-
-# Until restructure/ imports these from trials.py.
-_INSTABILITY_MARGIN, _accepted_trials = INSTABILITY_MARGIN, accepted_trials
-_Inconclusive, _is_flat = Inconclusive, is_flat
-_require_memory, _runner = require_memory, whole_runner
-
-
-def _amplified(model: Model) -> tuple[set[str], None]:
-    return behind_amplifiers(model.graph), None

@@ -10,6 +10,7 @@ neither unasked.
 """
 
 from collections.abc import Iterator
+from itertools import filterfalse
 from weakref import WeakKeyDictionary
 
 from onnxlint.checking.problem import Problem
@@ -54,7 +55,7 @@ def _check_model(rule: PartialBatch, survey: Survey) -> Iterator[Problem]:
         yield survey.problem(RULE.name, rule, message, _HELP, node)
     subgraphs = survey.placement.subgraphs if survey.placement and flow.combining else []
     before_offloaded = ancestors(v for nodes in subgraphs for n in nodes for v in n.outputs)
-    for node in flow.combining:
+    for node in filterfalse(survey.wishes.replaces, flow.combining):
         message = _how_frames_meet(node, flow.batch)
         if survey.placement is None or node in before_offloaded:
             yield survey.problem(RULE.name, rule, message, _HELP, node)

@@ -283,3 +283,60 @@ def test_a_model_without_the_trouble_is_fixed_as_usual(remedy, batch, reason, tm
     result, parts = fix(tmp_path, frames("s = Relu(f)", batch), f"--partial-batch={remedy}")
     assert reason in result["fix"]["skipped"][0]["reason"]
     assert len(parts) <= 1
+
+
+def test_branches_share_the_weights_that_a_rewrite_makes(tmp_path):
+    body = "c = Conv(x, w) s = ReduceSum(c, a)" + HEAD
+    model = build("float[2, 3, 8, 8] x", body, w=(4, 3, 4, 4), h=(5, 4, 1, 1), a=[0])
+    result, [unrolled] = fix(tmp_path, model, "--partial-batch=unroll", target="tidl@11.2")
+    convs = [node for node in unrolled.graph.node if node.op_type == "Conv"]
+    assert convs[0].input[1] == convs[1].input[1] != "w"
+    assert (result["fix"]["verification"]["status"], result["findings"]) == ("passed", [])
+
+
+def quantized(n):
+    middle = (
+        "q = QuantizeLinear(f, k, z) d = DequantizeLinear(q, k, z) t = ReduceSum(d, a) "
+        "r = QuantizeLinear(t, k, z) s = DequantizeLinear(r, k, z)"
+    )
+    return frames(middle, n, a=[0], k=0.25, z=np.uint8(3))
+
+
+def test_both_parts_keep_the_scale_at_the_cut(tmp_path):
+    result, (first, second) = fix(tmp_path, quantized(2), "--partial-batch=split", target="onnx")
+    assert names(first.graph.output) == names(second.graph.input) == ["d"]
+    assert first.graph.node[-1].op_type == "DequantizeLinear"
+    assert [n.op_type for n in second.graph.node[:2]] == ["QuantizeLinear", "DequantizeLinear"]
+    assert result["fix"]["verification"]["max_abs_error"] == 0
+
+
+def test_unroll_leaves_no_tensor_without_a_scale(tmp_path):
+    assert "no scale" in refused(tmp_path, quantized(3), "--partial-batch=unroll")
+    _, [model] = fix(tmp_path, quantized(2), "--partial-batch=unroll", target="onnx")
+    assert "Add" in [node.op_type for node in model.graph.node]
+
+
+@pytest.mark.parametrize(
+    ("remedy", "note"), [("unroll", "layer_name=f/frame0,f/frame1"), ("split", "layer_name=(none)")]
+)
+def test_a_deny_list_follows_its_nodes(remedy, note, tmp_path):
+    flags = f"--partial-batch={remedy}", "-Odeny_list:layer_name=f"
+    result, _ = fix(tmp_path, MODELS["sum"](), *flags)
+    assert note in " ".join(result["notes"])
+    assert result["partition"]["offloaded"] < result["partition"]["nodes"]
+
+
+def test_the_heads_go_to_the_part_that_has_them(tmp_path):
+    (heads := tmp_path / "heads.prototxt").write_text('tidl_yolo { yolo_param { input: "y" } }')
+    flags = "--partial-batch=split", f"-Ometa_layers_names_list={heads}"
+    assert fix(tmp_path, MODELS["sum"](), *flags)[0]["findings"] == []
+
+
+def test_given_inputs_are_verified_too(tmp_path, monkeypatch):
+    # Noise never gets past the threshold, so only the given frames can show the fault.
+    model = frames("u = Sub(f, k) t = Relu(u) s = ReduceSum(t, a)", a=[0], k=100.0)
+    np.savez(given := tmp_path / "given.npz", x=random_inputs(model)["x"] * 1000)
+    flags = "--partial-batch=unroll", f"--verify-inputs={given}"
+    assert fix(tmp_path, model, *flags)[0]["fix"]["verification"]["status"] == "passed"
+    monkeypatch.setitem(branching._JOINS, "ReduceSum", "Max")
+    assert "differs" in cli("fix", tmp_path / "m.onnx", "-ttidl", *flags).err
