@@ -39,7 +39,7 @@ def _check(rule: str, settings: Cases, survey: Survey) -> Iterator[Problem]:
 
 
 for _name, _explanation in {
-    "slow-operator": """The target runs the node, but by a slower path than a similar one would take.
+    "slow-operator": """The target runs the node, but by a slow path.
 
     The remedy usually lies in the network's design, so `fix` leaves most of these.
     """,

@@ -28,6 +28,7 @@ def write_recurrent_inputs(node: Node, b: Builder) -> list[Value]:
     }
     if not zeros:
         raise Inapplicable("it has every input")
+    b.is_a_guess = True
     return b.multi(node.op_type, node.outputs, *node.inputs, **node.attrs, **zeros)
 
 
