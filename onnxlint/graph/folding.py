@@ -1,25 +1,50 @@
-"""What a toolchain's constant folding removes, which is more than onnxlint ever computes."""
+"""What a toolchain's constant folding removes, which is more than onnxlint ever computes.
 
+That covers results too large to work out, and arithmetic on shapes that are not static yet. If they
+never become so, the dynamic shape is the cause to report, and not each node that measures it.
+"""
+
+from onnxlint.graph import kernels
 from onnxlint.graph.ir import Node, Value
 
-# Beyond the values whose contents are known, this many nodes are followed.
-_REACH = 6
+# The search gives up after this many nodes of shape arithmetic, or a few that look like layers.
+_BUDGET = 240
+_COST_OF_A_LAYER = 40
+_LARGEST_SHAPE = 64
 _NEVER_FOLDED = ("Random", "Multinomial", "Bernoulli", "QuantizeLinear", "DequantizeLinear")
 
 
-def is_fixed(value: Value, reach: int = _REACH) -> bool:
-    """Whether a value is the same on every run, even if it is too large to be worked out."""
-    if value.data is not None or value.is_constant:
-        return True
-    return reach > 0 and value.producer is not None and folds_away(value.producer, reach - 1)
+def is_fixed(value: Value) -> bool:
+    """Whether a value is the same on every run with inputs of one shape."""
+    return _is_known(value) or (value.producer is not None and folds_away(value.producer))
 
 
-def folds_away(node: Node, reach: int = _REACH) -> bool:
+def folds_away(node: Node) -> bool:
     """Whether folding replaces the node by constants."""
-    if node.op == "Constant" or node.schema is None or node.bodies:
-        return False
-    if node.output.data is not None:
+    pending, seen, budget = [node], {node}, _BUDGET
+    while pending:
+        member = pending.pop()
+        if member.op == "Constant" or member.schema is None or member.bodies:
+            return False
+        if member.output.data is not None or member.op in ("Shape", "Size"):
+            continue
+        budget -= _COST_OF_A_LAYER if _looks_like_a_layer(member) else 1
+        if budget < 0 or member.op.startswith(_NEVER_FOLDED):
+            return False
+        for value in member.inputs:
+            if value and not _is_known(value) and value.producer not in seen:
+                if value.producer is None:
+                    return False
+                seen.add(value.producer)
+                pending.append(value.producer)
+    return True
+
+
+def _is_known(value: Value) -> bool:
+    return value.data is not None or value.is_constant
+
+
+def _looks_like_a_layer(node: Node) -> bool:
+    if node.op in ("MatMul", "Gemm") or not kernels.can_compute(node):
         return True
-    if node.op.startswith(_NEVER_FOLDED):
-        return False
-    return all(is_fixed(value, reach) for value in node.inputs if value)
+    return node.output.is_static and node.output.size > _LARGEST_SHAPE

@@ -72,7 +72,7 @@ def flow_of(node: Node) -> Flow | None:
     if node.op not in (*ELEMENTWISE, "Concat") and node.inputs[0].data is not None:
         return None
     try:
-        if not all(value.is_static for value in (*node.inputs, *node.outputs) if value):
+        if not all(v.is_static and v.dtype for v in (*node.inputs, *node.outputs) if v):
             return None
         flow = describe(node) if node.output.rank > 1 else None
     except Unknown:

@@ -38,10 +38,11 @@ def _is_risky(node: Node, flow: Flow) -> bool:
     """Whether some finite input gives a result that is not finite."""
     if node.op not in ELEMENTWISE or node.op == "Clip":
         return False
-    shared = [value.array() for value in node.inputs if value.is_readable and value.size == 1]
-    if not all(np.isfinite(array).all() for array in shared):
+    extended = {each.index for each in flow.parameters}
+    shared = (v for index, v in enumerate(node.inputs) if v.is_readable and index not in extended)
+    if not all(np.isfinite(value.array()).all() for value in shared):
         return True
-    if node.op in ("Div", "Pow") and any(each.index == 1 for each in flow.parameters):
+    if node.op in ("Div", "Pow") and 1 in extended:
         return False
     if node.op in ("Div", "Pow") and node.inputs[1].is_readable:
         second = node.inputs[1].array()
@@ -77,4 +78,7 @@ def _evaluate(node: Node, fills: dict[int, Array], known: dict[Value, Contents])
         if value and (found is None or found.size > _MOST_VALUES or index > 2):
             return None
         operands.append(None if found is None else found.reshape(-1, *[1] * index))
-    return np.unique(kernels.compute(node, operands)[0])
+    try:
+        return np.unique(kernels.compute(node, operands)[0])
+    except (ArithmeticError, ValueError, TypeError, RuntimeError):
+        return None

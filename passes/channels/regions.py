@@ -78,6 +78,16 @@ class Region:
         after = _reach((v for n, x in barriers if x.producer is not n for v in n.outputs), _results)
         return any(v.is_input for v in before) or any(v.is_output for v in after)
 
+    def is_made_by_a_convolution(self) -> bool:
+        """Whether these are channels indeed, and not, say, the heads or tokens of an attention."""
+
+        def same_channels(value: Value) -> list[Value]:
+            images = (v for v in _sources(value) if v.is_static and v.rank == 4)
+            return [source for source in images if channels(source) == channels(value)]
+
+        found = _reach((value for value in self.layouts if value.rank == 4), same_channels)
+        return any(value.made_by("Conv", "ConvTranspose") for value in found)
+
     def cost(self) -> tuple[int, int]:
         """The multiply-accumulates of its nodes, and how many more padding brings."""
         before = added = 0

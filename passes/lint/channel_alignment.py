@@ -1,8 +1,8 @@
 """An operator that moves data meets a number of channels that does not fill the hardware's lanes.
 
 There is one finding for each region of tensors that share those channels. Channels that the model's
-inputs or outputs dictate are not reported. In a tensor that is not 4-D the last axis is only a
-guess at the channels, so it is reported only where it can be padded.
+inputs or outputs dictate are not reported. An axis that no convolution made is only a guess at the
+channels, so it is reported only where it can be padded.
 
 `fix` pads a region by extending its weights with zeros, which adds no node.
 """
@@ -60,7 +60,8 @@ def reported_regions(survey: Survey) -> Iterator[tuple[Node, Region]]:
     for node, region in find_regions(survey.model.graph, rule.ops, max(rule.multiple, 1)).items():
         if region.is_fixed_by_interface():
             continue
-        if _is_image(node, rule) or obstacle(region, survey) is None:
+        is_certain = _is_image(node, rule) and region.is_made_by_a_convolution()
+        if is_certain or obstacle(region, survey) is None:
             yield node, region
 
 

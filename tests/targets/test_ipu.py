@@ -70,6 +70,15 @@ def test_a_dynamic_input_gets_the_flag():
     assert "--input_shapes" in finding.help
 
 
+def test_shape_arithmetic_on_a_dynamic_input_is_not_a_second_cause():
+    body = """
+        s = Shape (x) w = Gather (s, three) h = Div (w, three) r = Range (zero, h, three)
+        e = Unsqueeze (h, z) p = Slice (x, z, e, a) y = Gather <axis = 3> (p, r)
+    """
+    model = build("float[1, 3, H, W] x", body, 13, zero=0, three=3, z=[0], a=[2])
+    assert found(model) == [("dynamic-shape", "warning")]
+
+
 def test_an_empty_tensor():
     model = build(X, "y = Slice (x, s, s, s)", 13, s=[2])
     assert found(model) == [("dynamic-shape", "error")]

@@ -1,10 +1,13 @@
 """`channel-alignment` and `pad-channels`."""
 
+# ruff: noqa: E501
+
 import numpy as np
 import onnx
 import pytest
 
 from helpers import SAMPLES, build, check, fix, fix_and_verify, random_inputs, run_model
+from onnxlint.files.weights import Weights
 
 X = "float[1, 16, 6, 6] x"
 CONCAT = "c = Concat <axis = 1> (b, b) y = Conv (c, w1)"
@@ -132,6 +135,35 @@ def test_a_classifier_takes_the_padding_in(head, constants):
     assert_padded(build(X, body, 13, 7, w=(24, 16, 1, 1), **constants))
 
 
+def test_old_and_new_opsets():
+    indices = {
+        name: np.array([n], np.int32) for name, n in {"s": 4, "e": 24, "z": 0, "k": 1}.items()
+    }
+    body = "p = Slice (a, s, e, k, k) q = Slice (a, z, s, k, k) b = Concat <axis = 1> (p, q)"
+    assert_padded(between(body, 10, **indices), ANY_COST)
+    body = 'b = Resize <mode = "linear"> (a, none, none, s)'
+    assert_padded(between(body, 11, none=np.zeros(0, np.float32), s=[1, 24, 9, 9]))
+    model = between("p, q = Split <axis = 1, num_outputs = 2> (a) b = Concat <axis = 1> (q, p)", 18)
+    assert fix_and_verify(model, "ipu").rewrites == {"convert-opset", "pad-channels"}
+
+
+def test_weights_that_are_also_inputs():
+    model = between("b = Relu (a)", 8)
+    model.ir_version = 3
+    for tensor in model.graph.initializer:
+        model.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, 1, tensor.dims))
+    assert fix_and_verify(model, "ipu").rewrites == {"pad-channels"}
+
+
+def test_check_reads_no_weights(tmp_path, monkeypatch):
+    model = between("b = Relu (a)", w0=(200, 16, 1, 1), b0=(200,), w1=(16, 400, 1, 1))
+    onnx.save(model, tmp_path / "m.onnx")
+    read, original = [], Weights.array
+    monkeypatch.setattr(Weights, "array", lambda self, t: read.append(t.name) or original(self, t))
+    assert alignment(tmp_path / "m.onnx")[0].fixable
+    assert not {"w0", "w1"} & set(read)
+
+
 def test_the_last_axis_of_a_matrix_is_only_a_guess():
     body = "a = Gemm (x, w, b) p, q = Split <axis = 1> (a) r = Mul (p, q) y = Gemm (r, v)"
     model = build("float[1, 8] x", body, 13, 7, w=(8, 40), b=(1, 40), v=(20, 3))
@@ -178,6 +210,14 @@ LEFT = {
     "log-of-zero": (between("s = Abs (a) b = Log (s)"), "Log 'b' could turn"),
     "zero-over-zero": (between("s = Tanh (a) b = Div (a, s)"), "Div 'b' could turn"),
     "root-of-negative": (between("s = Sub (a, one) b = Sqrt (s)", one=1.0), "Sqrt 'b' could turn"),
+    "zero-times-infinity": (between("s = Mul (a, m) b = Tanh (s)", m=np.full((6, 6), np.inf, np.float32)), "Mul 's' could turn"),
+    "body": (
+        between(
+            "b = Relu (a) z = If (k) <then_branch = t () => (p) { p = Conv (a, w2) }, else_branch = e () => (q) { q = Neg (x) }>",
+            signature=f"{X}, bool k => y, z", w2=(16, 24, 1, 1),
+        ),
+        "within a body",
+    ),
     "overflow": (between("s = Add (a, big) b = Exp (s)", big=100.0), "Exp 'b' could turn"),
 }  # fmt: skip
 
@@ -203,8 +243,9 @@ def test_a_region_is_left_past_the_stated_share():
         ("float[1, 6, 6, 3] x", "t = Transpose <perm = [0, 3, 1, 2]> (x) y = Conv (t, w)", {"w": (16, 3, 1, 1)}),
         (X, "a = Conv (x, w) r = Relu (a) y = Conv (r, v)", {"w": (24, 16, 1, 1), "v": (16, 24, 1, 1)}),
         (X, "a = Conv (x, w) c = Concat <axis = 1> (a, x) y = Conv (c, v)", {"w": (32, 16, 1, 1), "v": (3, 48, 1, 1)}),
+        ("float[1, 5, 16] x", "a = MatMul (x, w) r = Reshape (a, s) y = MatMul (r, v)", {"w": (16, 32), "s": [1, 5, 2, 16], "v": (16, 16)}),
     ],
-    ids=["input", "output", "head", "layout-change", "no-named-operator", "aligned"],
+    ids=["input", "output", "head", "layout-change", "no-named-operator", "aligned", "attention"],
 )  # fmt: skip
 def test_no_finding(signature, body, constants):
     assert alignment(build(signature, body, 13, 7, **constants)) == []
