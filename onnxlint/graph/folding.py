@@ -31,7 +31,7 @@ def folds_away(node: Node) -> bool:
         budget -= _COST_OF_A_LAYER if _looks_like_a_layer(member) else 1
         if budget < 0 or member.op.startswith(_NEVER_FOLDED):
             return False
-        for value in member.inputs:
+        for value in reversed(member.inputs):  # The first is the likeliest to vary.
             if value and not _is_known(value) and value.producer not in seen:
                 if value.producer is None:
                     return False

@@ -9,10 +9,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from onnxlint.graph.cost import macs
-from onnxlint.graph.folding import folds_away, is_fixed
+from onnxlint.graph.folding import is_fixed
 from onnxlint.graph.ir import Graph, Node, Value
 
 from .flow import WEIGHTED, Flow, Tie, channels, flow_of
+
+# No channels pass through these.
+_ENDS = (*WEIGHTED, "Shape", "Size")
 
 
 @dataclass(frozen=True)
@@ -109,14 +112,14 @@ def _nodes_at(value: Value) -> list[Node]:
 
 def _sources(value: Value) -> list[Value]:
     node = value.producer
-    if node is None or node.op in WEIGHTED:
+    if node is None or node.op in _ENDS:
         return []
     # A lookup in a table makes new channels, as a product does.
-    return [v for v in node.inputs[: 1 if node.op == "Gather" else None] if v and not is_fixed(v)]
+    return [v for v in node.inputs[: 1 if node.op == "Gather" else None] if v and v.data is None]
 
 
 def _results(value: Value) -> list[Value]:
-    readers = (n for n in value.consumers if n.op not in WEIGHTED and not folds_away(n))
+    readers = (n for n in value.consumers if n.op not in _ENDS)
     return [result for node in readers for result in node.outputs if result]
 
 

@@ -58,10 +58,8 @@ def obstacle(region: Region, survey: Survey) -> str | None:
 def reported_regions(survey: Survey) -> Iterator[tuple[Node, Region]]:
     rule = survey.target.rules[RULE.name]
     for node, region in find_regions(survey.model.graph, rule.ops, max(rule.multiple, 1)).items():
-        if region.is_fixed_by_interface():
-            continue
         is_certain = _is_image(node, rule) and region.is_made_by_a_convolution()
-        if is_certain or obstacle(region, survey) is None:
+        if (is_certain or not obstacle(region, survey)) and not region.is_fixed_by_interface():
             yield node, region
 
 
