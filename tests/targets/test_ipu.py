@@ -4,10 +4,11 @@ import numpy as np
 import onnx
 import pytest
 
-from fetch import MODELS, fetch
-from helpers import SAMPLES, build, check, cli, findings, fix, fix_and_verify
 from onnxlint.files import reader
 from onnxlint.tables.target import load_target
+
+from fetch import MODELS, fetch
+from helpers import SAMPLES, build, check, cli, findings, fix, fix_and_verify
 
 X = "float[1, 16, 4, 4] x"
 SHAPE_ARITHMETIC = """

@@ -6,8 +6,9 @@ import numpy as np
 import onnx
 import pytest
 
-from helpers import SAMPLES, build, check, fix, fix_and_verify, random_inputs, run_model
 from onnxlint.files.weights import Weights
+
+from helpers import SAMPLES, build, check, fix, fix_and_verify, random_inputs, run_model
 
 X = "float[1, 16, 6, 6] x"
 CONCAT = "c = Concat <axis = 1> (b, b) y = Conv (c, w1)"
@@ -188,7 +189,7 @@ def test_a_region_with_several_exits_and_a_way_back_in():
 
 
 def test_regions_that_share_a_conv_are_two_findings():
-    body = "a = Conv (x, w0) c = Concat <axis = 1> (a, a) b = Conv (c, w2) d = Concat <axis = 1> (b, x) y = Conv (d, w1)"  # noqa: E501
+    body = "a = Conv (x, w0) c = Concat <axis = 1> (a, a) b = Conv (c, w2) d = Concat <axis = 1> (b, x) y = Conv (d, w1)"
     model = build(X, body, 13, 7, w0=(24, 16, 1, 1), w2=(20, 48, 1, 1), w1=(16, 36, 1, 1))
     assert [finding.node for finding in alignment(model)] == ["c", "d"]
     assert_padded(model)

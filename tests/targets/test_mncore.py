@@ -3,8 +3,9 @@
 import onnx
 import pytest
 
-from helpers import SAMPLES, build, check, cli, fix_and_verify
 from onnxlint.files import reader
+
+from helpers import SAMPLES, build, check, cli, fix_and_verify
 
 X = "float[32, 8] x"
 BRANCH = """
