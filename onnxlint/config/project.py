@@ -82,6 +82,8 @@ def _config_of(folder: Path) -> Config | None:
 def is_output_of_fix(path: Path, targets: Iterable[str]) -> bool:
     """NAME.TARGET.onnx beside NAME.onnx, perhaps with a release or a part's number."""
     names = "|".join(map(re.escape, targets))
-    match = re.fullmatch(rf"(.+)\.(?:{names})(?:-[0-9][\w.]*?)?(?:\.part[0-9]+)?\.onnx", path.name)
+    match = re.fullmatch(
+        rf"(.+)\.(?:{names})(?:-[A-Z]?[0-9][\w.]*?)?(?:\.part[0-9]+)?\.onnx", path.name
+    )
     sources = (f"{match[1]}{suffix}" for suffix in (".onnx", ".ONNX")) if match else ()
     return any(path.with_name(source).is_file() for source in sources)

@@ -29,7 +29,10 @@ def overview(results: Sequence[Result], failures: Sequence[Failure]) -> Iterator
     elif results and len(paths) > 1:
         flawed = sum(bool(result.findings) for result in results)
         parts = [
-            (len(results) - flawed, "clean"),
+            (
+                len(results) - flawed,
+                "with nothing new" if any(r.baselined for r in results) else "clean",
+            ),
             (flawed, "with findings"),
             (len(failed), "failed"),
         ]
@@ -59,7 +62,8 @@ def _table(results: Sequence[Result], paths: list[str], failed: dict[str, None])
 def _cell(result: Result) -> str:
     worst = min((f.severity for f in result.findings), key=SEVERITIES.index, default=None)
     cell = style(
-        severity_counts(result.findings) or "clean", fg=COLOURS[worst] if worst else "green"
+        severity_counts(result.findings) or ("nothing new" if result.baselined else "clean"),
+        fg=COLOURS[worst] if worst else "green",
     )
     if result.partition is not None and result.partition.subgraphs != 1:
         cell += f"; {count(result.partition.subgraphs, 'subgraph')}"

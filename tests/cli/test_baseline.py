@@ -22,6 +22,7 @@ def entries():
 def test_only_new_findings_fail(adopted):
     outcome = cli("check")
     assert outcome.status == 0 and "No new findings (2 in the baseline)" in outcome.out
+    assert "nothing new" in cli("check", "-t", "tidl", "-t", "onnx", "-j", "1").out.splitlines()[-1]
     assert cli("check", "--no-baseline").status == 1
     adopted.unfixable("models/m.onnx", "c", "b", "a")
     [result] = adopted.results("check")
