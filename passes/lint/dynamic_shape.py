@@ -23,7 +23,8 @@ class StaticShapes(Fact, kw_only=True):
     flags: ShapeFlags | None = None
     """How the compiler is told the shapes. It then needs those of unused inputs too."""
     affects_readers: bool = True
-    """False where the toolchain takes a node whose input has no static shape."""
+    """False where the toolchain takes a node whose input has no static shape, and itself infers
+    the shapes of its own operators."""
 
 
 RULE = Rule("dynamic-shape", __doc__, StaticShapes)
@@ -75,7 +76,7 @@ def _check_node(node: Node, rule: StaticShapes, survey: Survey) -> Iterator[Prob
         else:
             message = f"the shape of its output depends on values: {result.type_text}"
             help = "compute with a fixed size and a mask, or move this step out of the model"
-        if rule.affects_readers or not follows:
+        if rule.affects_readers or not (follows or node.schema is None):
             yield survey.problem(RULE.name, rule, message, help, node, muted=follows)
 
 

@@ -1,14 +1,13 @@
 """How constants and imports are stored."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, numpy_helper
+from onnx import SparseTensorProto, TensorProto
 
 from onnxlint.checking.problem import Problem
 from onnxlint.files.payload import Array
-from onnxlint.files.weights import SMALL, stored_size
+from onnxlint.files.weights import SMALL, Weights, stored_size
 from onnxlint.fixing.builder import Builder, Declined, Inapplicable
 from onnxlint.fixing.fixer import Fixer
 from onnxlint.graph.ir import Node, Value, text
@@ -17,16 +16,18 @@ from onnxlint.graph.tensor import Tensor, is_known_dtype
 from onnxlint.registry import Stage, model_rewrite, rewrite
 from onnxlint.words import count, listing
 
+from ..lint.sparse_initializer import sparse_constants
+
 _LARGEST_DENSE = 1 << 31
 
 
-def _dense(sparse: SparseTensorProto, read: Callable[[TensorProto], Array]) -> Tensor:
+def _dense(sparse: SparseTensorProto, weights: Weights) -> Tensor:
     dtype, shape = sparse.values.data_type, tuple(sparse.dims)
     if not is_known_dtype(dtype) or dtype == TensorProto.STRING or min(shape, default=0) < 0:
         raise Declined("a sparse tensor is not a plain array of numbers")
     if (size := stored_size(dtype, shape)) > _LARGEST_DENSE:
         raise Declined("a dense tensor would take over 2 GiB")
-    values, indices = read(sparse.values), read(sparse.indices)
+    values, indices = weights.array(sparse.values), weights.array(sparse.indices)
     bounds = shape if indices.ndim == 2 else (math.prod(shape),)
     fits = values.ndim == 1 and indices.shape in (values.shape, (len(values), len(shape)))
     if not fits or not ((indices >= 0) & (indices < bounds)).all():
@@ -42,36 +43,42 @@ def _dense(sparse: SparseTensorProto, read: Callable[[TensorProto], Array]) -> T
 
 @model_rewrite("densify-initializers", fixes="sparse-initializer", stage=Stage.CLEAN)
 def densify_initializers(fixer: Fixer, problems: list[Problem]) -> None:
-    """Store each sparse initializer as a dense one."""
+    """Store each sparse initializer or Constant as a dense initializer."""
     model = fixer.model
     graphs = [graph for graph in model.graph.graphs() if graph.proto.sparse_initializer]
     dense = {
-        (graph, text(sparse.values.name)): _dense(sparse, model.weights.array)
+        (graph, text(sparse.values.name)): _dense(sparse, model.weights)
         for graph in graphs
         for sparse in graph.proto.sparse_initializer
     }
+    literals = {
+        node: _dense(node.attrs["sparse_value"].sparse_tensor, model.weights)
+        for node in sparse_constants(fixer.survey)
+        if not node.graph.is_in_function
+    }
+    if not dense and not literals:
+        return
+    for node, data in literals.items():
+        node.graph.unlink([node])
+        node.output.stored, node.output.data = True, data
+        node.graph.initializers[node.output] = None
     for graph in graphs:
         for value in (*graph.inputs, *graph.outputs, *(v for node in graph for v in node.reads())):
             if value.graph is graph and (tensor := dense.get((graph, value.name))):
                 value.data, graph.initializers[value] = tensor, None
         graph.proto.ClearField("sparse_initializer")
     fixer.inference.infer_graph(model.graph)
-    fixer.record("densify-initializers", detail=count(len(dense), "tensor"))
+    fixer.record("densify-initializers", detail=count(len(dense) + len(literals), "tensor"))
 
 
 @rewrite("constant-to-tensor", "Constant")
 def constant_to_tensor(node: Node, b: Builder) -> Value:
-    """Store a Constant that is written as numbers, text or a sparse tensor as a plain tensor."""
-    if "value" in node.attrs:
+    """Store a Constant that is written as numbers or text as a tensor."""
+    if "value" in node.attrs or "sparse_value" in node.attrs:
         raise Inapplicable("it holds a tensor already")
     if node.output.data is not None:
         return b.stored(node.output.data)
     [attribute] = node.proto.attribute
-    if attribute.name == "sparse_value":
-        sparse = attribute.sparse_tensor
-        if sparse.values.external_data or sparse.indices.external_data:
-            raise Declined("its sparse tensor is not held in memory")
-        return b.stored(_dense(sparse, numpy_helper.to_array))
     strings = attribute.s if attribute.name == "value_string" else list(attribute.strings)
     try:
         return b.constant(np.char.decode(np.array(strings, bytes), "utf-8").astype(object))

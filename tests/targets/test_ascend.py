@@ -3,11 +3,12 @@
 import numpy as np
 import onnx
 import pytest
-from fetch import MODELS, fetch
-from helpers import SAMPLES, build, check, cli, findings, fix, fix_and_verify, save
 from onnx import numpy_helper
 
 from onnxlint.tables.target import load_target
+
+from fetch import MODELS, fetch
+from helpers import SAMPLES, assert_declined, build, check, cli, findings, fix, fix_and_verify, save
 
 X = "float[1,8,6,6] x"
 
@@ -39,7 +40,9 @@ def test_an_opset_out_of_range_is_one_finding(opset, result):
     assert fix_and_verify(model, "ascend").model.opset_import[0].version == result
 
 
-@pytest.mark.parametrize(("opset", "rule"), [(17, None), (18, "unsupported-op"), (19, "opset-version")])
+@pytest.mark.parametrize(
+    ("opset", "rule"), [(17, None), (18, "unsupported-op"), (19, "opset-version")]
+)
 def test_support_follows_the_exact_opset(opset, rule):
     model = build(X, "y = ReduceL2(x)", opset)
     assert verdicts(model) == ([(rule, "error")] if rule else [])
@@ -71,6 +74,8 @@ def test_a_user_can_allow_a_plug_in():
     assert "unsupported-op" in dict(verdicts(with_operator("MyOp")))
     assert verdicts(with_operator("MyOp"), custom_ops="Other,MyOp") == []
     model = with_operator("MyOp", domain="my.ops")
+    model.graph.node[0].output[0] = "a"
+    model.graph.node.add(op_type="Relu", input=["a"], output=["y"])
     assert verdicts(model, custom_ops="my.ops::*") == [("opset-imports", "error")]
     assert verdicts(model, "ascend@9.2", custom_ops="my.ops::*") == []
 
@@ -113,7 +118,9 @@ def test_functions_are_inlined_and_their_import_goes():
 def test_node_names_must_be_free(names, severity):
     model = build(X, '["{}"] a = Relu(x) ["{}"] y = Neg(a)'.format(*names))
     assert verdicts(model) == [("duplicate-name", severity)]
-    assert fix_and_verify(model, "ascend").model.graph.input[0].name == "x"
+    graph = fix(model, "ascend").model.graph
+    assert len({graph.input[0].name, *(node.name for node in graph.node)}) == 3
+    assert graph.input[0].name == "x"
 
 
 def test_a_graph_needs_an_input():
@@ -221,7 +228,11 @@ def test_upsample_with_its_scales_as_an_attribute():
         ("y = Clip(x, c)", 1e5, "overflow"),
         ("y = LayerNormalization<epsilon=1e-12>(x, c)", (6,), "underflow"),
         ("m = ConstantOfShape<value=float[1]{-1e9}>(c) y = Add(x, m)", [6], "overflow"),
-        ("m = ConstantOfShape<value=float[1]{-1e9}>(c) y = Add(x, m)", [10**6, 1, 1, 1], "overflow"),
+        (
+            "m = ConstantOfShape<value=float[1]{-1e9}>(c) y = Add(x, m)",
+            [10**6, 1, 1, 1],
+            "overflow",
+        ),
         ("y = Exp(x)", 0.0, "exp"),
         ("m = ReduceMax(x) d = Sub(x, m) y = Exp(d)", 0.0, None),
         ('d = Clip(x, "", c) y = Exp(d)', 11.0, None),
@@ -244,6 +255,15 @@ def test_large_weights_are_read_only_when_asked():
     model = build(X, "y = MatMul(x, w)", w=weight)
     assert report(model, rule="fp16-overflow") == []
     assert len(report(model, rule="fp16-overflow", scan_weights=1)) == 1
+
+
+@pytest.mark.parametrize("bias", ["", ", b"])
+def test_huge_statistics_are_folded_into_the_conv(bias):
+    weight = np.random.default_rng(0).normal(0, 3000, (8, 8, 1, 1)).astype(np.float32)
+    constants = {"w": weight, "b": (8,), "v": [1e8] * 8}
+    body = f"c = Conv<strides=[1,1]>(x, w{bias}) y = BatchNormalization(c, b, b, b, v)"
+    assert fix_and_verify(build(X, body, **constants), "ascend").ops == ["Conv"]
+    assert_declined(build(X + " => y, c", body, **constants), "cannot be changed", "ascend")
 
 
 def test_float32_can_be_kept():
