@@ -1,5 +1,7 @@
 """Say what an uncommon attribute says with plain nodes, for toolchains that drop or refuse it."""
 
+import math
+
 import numpy as np
 from onnx import TensorProto
 
@@ -14,6 +16,7 @@ from .layout import with_attributes
 from .max_pools import reach
 
 _END = np.iinfo(np.int64).max
+_MAX_SCATTERS = 16
 _REDUCTIONS = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 
 
@@ -21,10 +24,10 @@ _REDUCTIONS = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 def floor_mod(node: Node, b: Builder) -> Value:
     """Take a truncating remainder, and add the divisor where its sign is not the divisor's."""
     x, divisor = node.inputs
-    if node.param("fmod") or is_float(x.dtype):
+    if node.param("fmod"):
         raise Inapplicable("it truncates already")
     # onnxruntime's fmod goes through float64, which cannot hold every int64.
-    if x.dtype != TensorProto.INT64 and b.choose((True, False)):
+    if is_float(x.dtype) or (x.dtype != TensorProto.INT64 and b.choose((True, False))):
         rest = b.Mod(x, divisor, fmod=1)
     else:
         rest = b.Sub(x, b.Mul(b.Div(x, divisor), divisor))
@@ -35,6 +38,8 @@ def floor_mod(node: Node, b: Builder) -> Value:
             b.And(b.Less(rest, 0), b.Greater(divisor, 0)),
             b.And(b.Greater(rest, 0), b.Less(divisor, 0)),
         )
+    if is_float(x.dtype):  # The divisor may be infinite.
+        return b.Where(is_off, b.Add(rest, divisor), rest)
     return b.Add(rest, b.Mul(b.Cast(is_off, to=x.dtype), divisor))
 
 
@@ -133,26 +138,50 @@ def index_the_batch(node: Node, b: Builder) -> Value:
 def scatter_combined(node: Node, b: Builder) -> Value:
     """Replace `reduction` by gathering the old values, combining, and scattering the results.
 
-    The indices must be constant, and name no cell twice.
+    Where the indices could name a cell twice, a few updates are applied one after another.
     """
     data, indices, updates = node.inputs
     if (combine := _REDUCTIONS.get(node.param("reduction"))) is None:
-        raise Inapplicable("it has no reduction")
+        raise Inapplicable("it has no such reduction")
+    place = {} if node.op == "ScatterND" else {"axis": node.axis()}
+    turns = [(indices, updates)]
+    if not _names_each_cell_once(node):
+        if not place:
+            rows = math.prod(indices.dims[:-1])
+            updates = b.reshape(updates, (rows, *updates.dims[indices.rank - 1 :]))
+            indices = b.reshape(indices, (rows, indices.dim(-1)))
+        axis = place.get("axis", 0)
+        if indices.dim(axis) > _MAX_SCATTERS:
+            raise Declined(f"over {_MAX_SCATTERS} updates could reach one cell")
+        turns = [
+            (b.slice(indices, axis, turn, turn + 1), b.slice(updates, axis, turn, turn + 1))
+            for turn in range(indices.dim(axis))
+        ]
+    for at, new in turns:
+        old = b.op(node.op.replace("Scatter", "Gather"), data, at, **place)
+        data = b.op(node.op, data, at, b.op(combine, old, new), **place)
+    return data
+
+
+def _names_each_cell_once(scatter: Node) -> bool:
+    data, indices, _ = scatter.inputs
     if not indices.is_readable:
-        raise Declined("its indices could name a cell twice")
+        return False
     at = indices.array()
-    if node.op == "ScatterND":
-        place = {}
+    if scatter.op == "ScatterND":
         cells = (at % [data.dim(axis) for axis in range(at.shape[-1])]).reshape(-1, at.shape[-1])
-        repeats = len(np.unique(cells, axis=0)) < len(cells)
-    else:
-        place = {"axis": node.axis()}
-        ordered = np.sort(at % data.dim(node.axis()), node.axis())
-        repeats = not np.diff(ordered, axis=node.axis()).all()
-    if repeats:
-        raise Declined("its indices name a cell twice")
-    old = b.op(node.op.replace("Scatter", "Gather"), data, indices, **place)
-    return b.op(node.op, data, indices, b.op(combine, old, updates), **place)
+        return len(np.unique(cells, axis=0)) == len(cells)
+    axis = scatter.axis()
+    return bool(np.diff(np.sort(at % data.dim(axis), axis), axis=axis).all())
+
+
+@rewrite("write-kernel-shape", "Conv", "ConvTranspose", last_resort=True)
+def write_kernel_shape(node: Node, b: Builder) -> list[Value]:
+    """State `kernel_shape` and nothing else, which needs no static input."""
+    if "kernel_shape" in node.attrs:
+        raise Inapplicable("it is written")
+    b.is_a_guess = True
+    return with_attributes(node, b, kernel_shape=Window.of(node).kernel)
 
 
 @rewrite("cast-top-k-indices", "TopK")

@@ -22,14 +22,17 @@ def resize_every_axis(node: Node, b: Builder) -> Value:
     x, policy = node.inputs[0], node.param("keep_aspect_ratio_policy", "stretch")
     if "axes" not in node.attrs and policy == "stretch":
         raise Inapplicable("it has neither")
-    if node.param(_MODE) == "tf_crop_and_resize":
-        raise Declined("it crops as it resizes")
     attributes = node.attrs | {"axes": None, "keep_aspect_ratio_policy": None}
+    axes = [axis % x.rank for axis in node.param("axes") or range(x.rank)]
+    if node.param(_MODE) == "tf_crop_and_resize":
+        given = node.input("roi").array()
+        roi = np.array([[0] * x.rank, [1] * x.rank], given.dtype)
+        roi[:, axes] = given.reshape(2, -1)
+        attributes["roi"] = b.constant(roi.ravel())
     if node.param("scales"):
         return b.Resize(x, scales=resize_factors(node), **attributes)
     if policy == "stretch":
         return b.Resize(x, sizes=node.output.dims, **attributes)
-    axes = [axis % x.rank for axis in node.param("axes") or range(x.rank)]
     ratios = (size / x.dim(axis) for axis, size in zip(axes, node.param("sizes"), strict=True))
     scale = (min if policy == "not_larger" else max)(ratios)
     scales = tuple(scale if axis in axes else 1.0 for axis in range(x.rank))

@@ -56,10 +56,29 @@ def test_two_batch_axes_of_gather_nd():
     )
 
 
-@pytest.mark.parametrize(("indices", "reason"), [("c", "name a cell twice"), ("v", "could name")])
-def test_a_scatter_that_may_hit_a_cell_twice_stays(indices, reason):
-    body = f'y = ScatterElements<reduction="add">(x, {indices}, x)'
-    assert_declined(build("float[2] x, int64[2] v", body, c=[1, -1]), reason, "ascend")
+@pytest.mark.parametrize("op", ["ScatterElements", "ScatterND"])
+@pytest.mark.parametrize("reduction", ["add", "max"])
+def test_updates_that_may_meet_are_applied_in_turn(op, reduction):
+    def scatter(updates):
+        indices = f"int64[{updates}{',1' * (op == 'ScatterND')}] i"
+        body = f'y = {op}<reduction="{reduction}">(x, i, u)'
+        return build(f"float[3] x, float[{updates}] u, {indices}", body, 18)
+
+    model = scatter(6)
+    assert fixed(model, feeds=random_inputs(model, integers=(-3, 3))).ops.count(op) == 6
+    assert_declined(scatter(17), "could reach one cell", "ascend")
+
+
+def test_a_crop_is_stated_for_every_axis():
+    mode = 'mode="linear", coordinate_transformation_mode="tf_crop_and_resize"'
+    body = f'y = Resize<axes=[3,2], {mode}>(x, r, "", s)'
+    fixed(build(X, body, 18, r=[0.1, 0.3, 0.8, 0.9], s=[4, 5]))
+
+
+def test_kernel_shape_is_written_on_a_dynamic_input():
+    model = build("float[1,5,H,W] x", 'y = Conv<auto_pad="SAME_UPPER">(x, w)', w=(2, 5, 2, 3))
+    result = fixed(model, clean=False, feeds=random_inputs(model, shapes={"x": (1, 5, 4, 4)}))
+    assert [finding.rule for finding in result.left] == ["dynamic-shape"]
 
 
 @pytest.mark.parametrize("mode", ['"linear"', '"cubic"', '"cubic", exclude_outside=1'])
@@ -132,7 +151,8 @@ def loop(arguments, condition="Identity(more)", extra="", opset=17, **constants)
     return build(
         "float[2,3] x, int64 n, bool flag => float[2,3] y, float[T,2,3] all",
         f"""y, all = Loop({arguments}, x) <
-            body = turn (int64 i, bool more, float[2,3] h) => (bool on, float[2,3] next, float[2,3] row) {{
+            body = turn (int64 i, bool more, float[2,3] h)
+                => (bool on, float[2,3] next, float[2,3] row) {{
                 on = {condition}
                 f = Cast<to=1>(i)
                 product = MatMul(h, w)
