@@ -35,7 +35,9 @@ def _check(rule: str, settings: Cases, survey: Survey) -> Iterator[Problem]:
             with suppress(Unknown):
                 is_gone = survey.target.table.folds_constants and folds_away(node)
                 if not is_gone and guard.covers(node):
-                    yield survey.problem(rule, case, case.message, "avoid it", node, key=name)
+                    yield survey.problem(
+                        rule, case, case.message, "change the layer", node, key=name
+                    )
 
 
 for _name, _explanation in {

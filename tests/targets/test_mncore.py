@@ -78,7 +78,6 @@ def test_weights_beyond_one_board(rows, is_over):
         ("m = Size (x) c = Greater (m, n)" + BRANCH, False),
         (LOOP.format("m = ReduceMax <keepdims = 0> (w) on = Greater (m, zero)"), True),
         (LOOP.format("on = Identity (again)"), False),
-        ("y = IsNaN (x)", True),
     ],
 )
 def test_what_the_hardware_lacks(body, is_flagged):
@@ -91,3 +90,7 @@ def test_what_the_hardware_lacks(body, is_flagged):
 )
 def test_float64_products(dtype, expected):
     assert found(build(f"{dtype}[4, 4] x", "y = MatMul (x, x)")) == expected
+
+
+def test_a_test_for_nan():
+    assert found(build(X, "y = IsNaN (x)")) == [("risky-operator", "advice")]
