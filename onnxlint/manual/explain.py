@@ -41,7 +41,7 @@ def index() -> Iterator[Block]:
 
 def explain(name: str, specs: Sequence[str]) -> Page:
     """`specs` are the targets asked about; none stands for all."""
-    tables = [wording_of(spec).table for spec in specs or target_names()]
+    tables = [wording_of(spec).table for spec in (*specs, *target_names())]
     operators = {
         f"{schema.domain}::{schema.name}" if schema.domain else schema.name
         for schema in defs.get_all_schemas_with_history()
@@ -57,7 +57,8 @@ def explain(name: str, specs: Sequence[str]) -> Page:
         name = spellings.get(name.lower().replace("_", "-"), name)
     if name in pages:
         return pages[name](name, specs)
-    if "::" in name.strip(":"):  # Anyone can define an operator in a domain of their own.
+    # Anyone can define an operator in a domain of their own, and a table may list names by pattern.
+    if "::" in name.strip(":") or any(wording_of(spec).is_listed(name) for spec in specs):
         return operator_page(name, specs)
     if name.lower() in files.target_folders():
         raise OnnxlintError(f"'{name}' is a target; `onnxlint targets {name}` describes it")
@@ -79,7 +80,7 @@ def rule_page(name: str, specs: Sequence[str], is_brief: bool = False) -> Iterat
         uses = {s: rows for s, rows in uses.items() if [row[1:] for row in rows] != inherited}
         uses = {files.BASE: [("every target", *row[1:]) for row in base]} | uses
     if rows := [row for rows in uses.values() for row in rows]:
-        yield Entries(("Checked on", "Setting", "Outcome", "Evidence"), rows)
+        yield Entries(("Checked on", "Setting", "Outcome", "Help", "Evidence"), rows)
     idle = [wording_of(spec).title for spec, found in uses.items() if not found]
     if idle and (specs or base):
         yield f"It is not checked on {listing(idle)}."
@@ -95,7 +96,7 @@ def rule_page(name: str, specs: Sequence[str], is_brief: bool = False) -> Iterat
         yield from shown.blocks(with_result=not is_brief)
 
 
-def _uses(rule: str, spec: str, is_brief: bool) -> list[tuple[str, str, str, str]]:
+def _uses(rule: str, spec: str, is_brief: bool) -> list[tuple[str, ...]]:
     """The settings that a target gives a rule, and the rows that report under its name."""
     wording = wording_of(spec)
     table = wording.table
@@ -110,9 +111,9 @@ def _uses(rule: str, spec: str, is_brief: bool) -> list[tuple[str, str, str, str
                     shared.setdefault(wording.row(key, row), []).append(subject)
         rows += ((f": {listing(ops)}", statement) for statement, ops in shared.items())
     if is_brief:
-        return [(wording.title + where, s.text, s.outcome, s.evidence) for where, s in rows]
+        return [(wording.title + where, s.text, s.outcome, "", s.evidence) for where, s in rows]
     return [
-        (wording.title + where, s.text, wording.consequence(s), wording.citation(s))
+        (wording.title + where, s.text, wording.consequence(s), s.help, wording.citation(s))
         for where, s in rows
     ]
 

@@ -80,6 +80,15 @@ def test_unlisted_is_told_apart_from_unknown():
     assert "does not list my.domain::Op" in words("explain", "my.domain::Op", "-t", "tidl")
 
 
+def test_a_vendors_own_operator_is_known_on_every_target():
+    assert "does not list AscendQuant" in words("explain", "AscendQuant", "-t", "ipu")
+    assert "lists NPUThing" in words("explain", "NPUThing", "-t", "ascend")
+
+
+def test_the_opsets_at_which_an_operator_is_taken_are_among_its_limits():
+    assert "requires: the model's opset is in 8-17" in words("explain", "ReduceL2", "-t", "ascend")
+
+
 def test_an_operator_that_is_taken_only_in_a_pattern_says_so():
     assert "gelu Div Erf Add Mul Mul" in words("explain", "Erf", "-t", "tidl")
 
