@@ -32,22 +32,33 @@ class Graph {
   }
 
   build() {
-    const tool = (text, title, onclick) => h("button.tool", { title, ariaLabel: title, onclick }, text);
+    const tool = (text, title, onclick) =>
+      h("button.tool", { title, ariaLabel: title, onclick }, text);
     this.strip = h("canvas.strip", { title: "Every node in order. Click to go there." });
     this.strip.onclick = (event) => {
-      const node = this.nodes[Math.floor((event.offsetX / this.strip.clientWidth) * this.nodes.length)];
+      const node =
+        this.nodes[Math.floor((event.offsetX / this.strip.clientWidth) * this.nodes.length)];
       if (node) this.reveal(node);
     };
     this.sheet = h("div.sheet");
     this.frame = h("div.frame", {}, this.sheet);
     this.viewport = h("div.viewport", { tabIndex: 0 }, this.frame);
     this.listenToPointer();
-    const tools = h("div.tools", {},
+    const tools = h(
+      "div.tools",
+      {},
       tool("+", "Zoom in", () => this.zoomTo(this.zoom * 1.25)),
       tool("\u2212", "Zoom out", () => this.zoomTo(this.zoom / 1.25)),
       tool("Fit", "Fit the graph", () => this.zoomTo(this.fittingZoom())),
-      this.root.parts.some(isFold) && tool("Fold", "Fold everything", () => this.reset()));
-    return h("section.graph", {}, this.heading(), this.strip, h("div.stage", {}, this.viewport, tools));
+      this.root.parts.some(isFold) && tool("Fold", "Fold everything", () => this.reset()),
+    );
+    return h(
+      "section.graph",
+      {},
+      this.heading(),
+      this.strip,
+      h("div.stage", {}, this.viewport, tools),
+    );
   }
 
   heading() {
@@ -57,15 +68,21 @@ class Graph {
       ? `${number(partition.offloaded)} of ${count(partition.nodes, "node")} offloaded in ` +
         count(partition.subgraphs, "subgraph")
       : count(this.nodes.length, "node");
-    return h("h2", {}, label && h("span.label", {}, label), h("span", {}, summary),
-      cuts > 0 && h("span.cuts", {}, `${number(cuts)} cutting`));
+    return h(
+      "h2",
+      {},
+      label && h("span.label", {}, label),
+      h("span", {}, summary),
+      cuts > 0 && h("span.cuts", {}, `${number(cuts)} cutting`),
+    );
   }
 
   listenToPointer() {
     const { viewport } = this;
     viewport.onpointerdown = (event) => {
       if (event.pointerType !== "mouse" || event.target.closest("button")) return;
-      const onScrollbar = event.offsetX >= viewport.clientWidth || event.offsetY >= viewport.clientHeight;
+      const onScrollbar =
+        event.offsetX >= viewport.clientWidth || event.offsetY >= viewport.clientHeight;
       if (event.target !== viewport || !onScrollbar) viewport.setPointerCapture(event.pointerId);
     };
     viewport.onpointermove = (event) => {
@@ -73,11 +90,15 @@ class Graph {
         viewport.scrollBy(-event.movementX, -event.movementY);
       }
     };
-    viewport.addEventListener("wheel", (event) => {
-      if (!event.ctrlKey && !event.metaKey) return;
-      event.preventDefault();
-      this.zoomTo(this.zoom * Math.exp(-Math.max(-25, Math.min(25, event.deltaY)) / 120));
-    }, { passive: false });
+    viewport.addEventListener(
+      "wheel",
+      (event) => {
+        if (!event.ctrlKey && !event.metaKey) return;
+        event.preventDefault();
+        this.zoomTo(this.zoom * Math.exp(-Math.max(-25, Math.min(25, event.deltaY)) / 120));
+      },
+      { passive: false },
+    );
   }
 
   /** The class that colours a node: where it runs, or without a partition how bad it is. */
@@ -89,13 +110,19 @@ class Graph {
 
   placeOf(node) {
     if (!this.view.partition) return null;
-    return node.subgraph !== null ? `subgraph ${node.subgraph + 1}` : node.cuts ? "CPU, cuts" : "CPU";
+    return node.subgraph !== null
+      ? `subgraph ${node.subgraph + 1}`
+      : node.cuts
+        ? "CPU, cuts"
+        : "CPU";
   }
 
   members = (box) => this.nodes.slice(box.start, box.stop);
 
   shownFindings(box) {
-    return this.members(box).flatMap((node) => node.findings).filter(this.panel.shows);
+    return this.members(box)
+      .flatMap((node) => node.findings)
+      .filter(this.panel.shows);
   }
 
   visible(fold = this.root) {
@@ -105,7 +132,8 @@ class Graph {
   /** The first sight. Of a few folds and nothing else, the first with findings is open. */
   start() {
     const { parts } = this.root;
-    const first = parts.length === 1 ? parts[0] : parts.find((part) => this.shownFindings(part).length);
+    const first =
+      parts.length === 1 ? parts[0] : parts.find((part) => this.shownFindings(part).length);
     this.reset(first && parts.length <= FEW_BOXES && parts.every(isFold) ? [first] : []);
   }
 
@@ -123,7 +151,8 @@ class Graph {
     for (let fold = box.parent; fold.parent; fold = fold.parent) path.push(fold);
     if (path.every((fold) => this.opened.includes(fold))) return;
     this.opened = [...this.opened.filter((fold) => !path.includes(fold)), ...path];
-    while (this.visible().length > MOST_VISIBLE && !path.includes(this.opened[0])) this.opened.shift();
+    while (this.visible().length > MOST_VISIBLE && !path.includes(this.opened[0]))
+      this.opened.shift();
     this.layOut();
   }
 
@@ -132,7 +161,9 @@ class Graph {
     const firstBox = () => this.boxes.find((box) => box.start === fold.start);
     const old = firstBox().element.getBoundingClientRect();
     if (this.opened.includes(fold)) {
-      this.opened = this.opened.filter((f) => f.start < fold.start || f.stop > fold.stop || this.holds(f, fold));
+      this.opened = this.opened.filter(
+        (f) => f.start < fold.start || f.stop > fold.stop || this.holds(f, fold),
+      );
       this.layOut();
     } else {
       this.openAround(fold.parts[0]);
@@ -143,7 +174,8 @@ class Graph {
     element.focus({ preventScroll: true });
   }
 
-  holds = (fold, box) => box.parent !== null && (box.parent === fold || this.holds(fold, box.parent));
+  holds = (fold, box) =>
+    box.parent !== null && (box.parent === fold || this.holds(fold, box.parent));
 
   reveal(node) {
     this.openAround(node);
@@ -156,7 +188,9 @@ class Graph {
     const owner = this.boxes.flatMap((box, index) => Array(box.stop - box.start).fill(index));
     const ancestors = [];
     return this.boxes.flatMap((box, index) => {
-      const sources = new Set(this.members(box).flatMap((node) => node.sources.map((s) => owner[s])));
+      const sources = new Set(
+        this.members(box).flatMap((node) => node.sources.map((s) => owner[s])),
+      );
       sources.delete(index);
       const implied = new Set([...sources].flatMap((source) => [...(ancestors[source] ?? [])]));
       ancestors.push(new Set([...implied, ...sources]));
@@ -170,7 +204,9 @@ class Graph {
     const layout = new dagre.graphlib.Graph();
     const ranksep = this.boxes.length > 16 ? 36 : 22;
     layout.setGraph({ nodesep: 18, edgesep: 10, ranksep, marginx: 32, marginy: 22 });
-    this.boxes.forEach((box, index) => layout.setNode(`${index}`, { ...(isFold(box) ? FOLD : NODE) }));
+    this.boxes.forEach((box, index) =>
+      layout.setNode(`${index}`, { ...(isFold(box) ? FOLD : NODE) }),
+    );
     for (const [from, to] of this.links()) layout.setEdge(`${from}`, `${to}`, {});
     if (this.boxes.length) dagre.layout(layout);
     const { width = 0, height = 0 } = layout.graph();
@@ -186,28 +222,52 @@ class Graph {
   }
 
   paint() {
-    const lines = fill(svg("svg", this.size), this.edges.map((edge) => edge.element));
-    fill(this.sheet, lines, this.boxes.map((box) => [this.drawBox(box), this.drawCloser(box)]));
+    const lines = fill(
+      svg("svg", this.size),
+      this.edges.map((edge) => edge.element),
+    );
+    fill(
+      this.sheet,
+      lines,
+      this.boxes.map((box) => [this.drawBox(box), this.drawCloser(box)]),
+    );
     this.mark(this.selected);
   }
 
   drawBox(box) {
     const findings = this.shownFindings(box);
-    const badge = findings.length > 0 &&
-      h(`span.badge.${worst(findings)}`, { title: count(findings.length, "finding") }, number(findings.length));
+    const badge =
+      findings.length > 0 &&
+      h(
+        `span.badge.${worst(findings)}`,
+        { title: count(findings.length, "finding") },
+        number(findings.length),
+      );
     const element = isFold(box) ? this.drawFold(box, badge) : this.drawNode(box, badge);
     element.classList.toggle("dimmed", this.panel.isFiltering() && !findings.length);
     const { x, y, width, height } = box.place;
-    return (box.element = position(element, { left: x - width / 2, top: y - height / 2, width, height }));
+    return (box.element = position(element, {
+      left: x - width / 2,
+      top: y - height / 2,
+      width,
+      height,
+    }));
   }
 
   drawNode(node, badge) {
     const onclick = () => this.panel.select(this, node);
-    return h(`button.box.node.${this.colourOf(node)}`, { onclick, title: `${node.name}\n${node.output}` },
+    return h(
+      `button.box.node.${this.colourOf(node)}`,
+      { onclick, title: `${node.name}\n${node.output}` },
       h("span.line", {}, h("b", {}, node.op_type), h("small", {}, this.placeOf(node))),
-      h("span.line", {}, h("span.name", {}, tail(node.name, node.is_new ? 20 : 25)),
-        node.is_new && h("small.new", {}, "new")),
-      badge);
+      h(
+        "span.line",
+        {},
+        h("span.name", {}, tail(node.name, node.is_new ? 20 : 25)),
+        node.is_new && h("small.new", {}, "new"),
+      ),
+      badge,
+    );
   }
 
   drawFold(fold, badge) {
@@ -216,23 +276,38 @@ class Graph {
     const places = new Set(members.map((node) => this.placeOf(node)));
     const cuts = colours.get("cut") ?? [];
     const isUniform = colours.size === 1 && places.size === 1;
-    const mostly = (nodes) => largestFirst(groupBy(nodes, (node) => node.op_type))
-      .slice(0, 4).map(([op, alike]) => (alike.length > 1 ? `${op} \u00d7${alike.length}` : op)).join(", ");
-    const bar = [...colours].sort(([a], [b]) => b.localeCompare(a)).map(([colour, nodes]) => {
-      const share = h(`i.${colour}`);
-      share.style.flexGrow = nodes.length;
-      return share;
-    });
-    const span = fold.scope || [members[0], members.at(-1)].map((node) => moduleOf(node.name)).join(" to ");
+    const mostly = (nodes) =>
+      largestFirst(groupBy(nodes, (node) => node.op_type))
+        .slice(0, 4)
+        .map(([op, alike]) => (alike.length > 1 ? `${op} \u00d7${alike.length}` : op))
+        .join(", ");
+    const bar = [...colours]
+      .sort(([a], [b]) => b.localeCompare(a))
+      .map(([colour, nodes]) => {
+        const share = h(`i.${colour}`);
+        share.style.flexGrow = nodes.length;
+        return share;
+      });
+    const span =
+      fold.scope || [members[0], members.at(-1)].map((node) => moduleOf(node.name)).join(" to ");
     const title = `${members[0].name}\nto ${members.at(-1).name}\nClick to unfold.`;
     const colour = isUniform ? this.colourOf(members[0]) : "mixed";
-    return h(`button.box.fold.${colour}`, { title, ariaExpanded: "false", onclick: () => this.toggle(fold) },
-      h("span.line", {}, h("b", {}, `\u25b8 ${count(members.length, "node")}`),
-        isUniform ? h("small", {}, [...places][0]) : cuts.length > 0 && h("small.cuts", {}, `${number(cuts.length)} cutting`)),
+    return h(
+      `button.box.fold.${colour}`,
+      { title, ariaExpanded: "false", onclick: () => this.toggle(fold) },
+      h(
+        "span.line",
+        {},
+        h("b", {}, `\u25b8 ${count(members.length, "node")}`),
+        isUniform
+          ? h("small", {}, [...places][0])
+          : cuts.length > 0 && h("small.cuts", {}, `${number(cuts.length)} cutting`),
+      ),
       h("span.line", {}, h("span.ops", {}, mostly(cuts.length ? cuts : members))),
       h("span.line", {}, h("span.name", {}, tail(span, 35))),
       !isUniform && h("span.bar", {}, bar),
-      badge);
+      badge,
+    );
   }
 
   /** The first box of an open fold carries the button that closes it. */
@@ -240,7 +315,11 @@ class Graph {
     const fold = box.parent;
     if (fold === this.root || fold.parts[0] !== box) return null;
     const title = `Fold these ${count(fold.stop - fold.start, "node")}`;
-    const closer = h("button.closer", { title, ariaLabel: title, onclick: () => this.toggle(fold) }, "\u2212");
+    const closer = h(
+      "button.closer",
+      { title, ariaLabel: title, onclick: () => this.toggle(fold) },
+      "\u2212",
+    );
     const { x, y, width, height } = box.place;
     return position(closer, { left: x - width / 2 - 10, top: y - height / 2 - 9 });
   }
@@ -264,7 +343,8 @@ class Graph {
     const weight = (colour) => ["advice", "warning", "error", "cut"].indexOf(colour);
     for (const [colour, alike] of [...colours].sort(([a], [b]) => weight(a) - weight(b))) {
       context.fillStyle = theme.getPropertyValue(`--${colour}`);
-      for (const node of alike) context.fillRect(Math.floor(node.start * step), 0, Math.ceil(step), 1);
+      for (const node of alike)
+        context.fillRect(Math.floor(node.start * step), 0, Math.ceil(step), 1);
     }
     context.fillStyle = theme.getPropertyValue("--text");
     if (this.selected) context.fillRect((this.selected.start + 0.5) * step - 1, 0, 3, 1);
@@ -284,7 +364,8 @@ class Graph {
     position(frame, { width: this.size.width * this.zoom, height: this.size.height * this.zoom });
     viewport.scrollTo(
       x * viewport.scrollWidth - viewport.clientWidth / 2,
-      y * viewport.scrollHeight - viewport.clientHeight / 2);
+      y * viewport.scrollHeight - viewport.clientHeight / 2,
+    );
   }
 }
 
