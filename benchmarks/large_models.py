@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,12 +50,17 @@ def measure(*command: object) -> Run:
     return Run(int(status), float(seconds), int(peak) * unit / 1e6, output)
 
 
+def weights(layers: int) -> Iterator[np.ndarray]:
+    first = np.random.default_rng(0).standard_normal((SIDE, SIDE), np.float32) / SIDE**0.5
+    return (np.roll(first, index) for index in range(layers))
+
+
 def generate(path: Path, gigabytes: float, external: bool) -> list[Path]:
     """A chain of MatMuls, written a weight at a time: protobuf cannot write a file this large."""
     layers = max(1, round(gigabytes * 1e9 / WEIGHT_SIZE))
-    names = ["x", *(f"h{index}" for index in range(1, layers)), "y"]
+    names = ["copy", *(f"h{index}" for index in range(1, layers)), "y"]
     nodes = [helper.make_node("MatMul", [names[i], f"w{i}"], [names[i + 1]]) for i in range(layers)]
-    nodes[0].doc_string = "something for fix to strip"
+    nodes.insert(0, helper.make_node("Identity", ["x"], ["copy"], doc_string="for fix to strip"))
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, SIDE]) for name in "xy")
     graph = helper.make_graph(nodes, "chain", [x], [y]).SerializeToString()
     model = helper.make_model(helper.make_graph([], "", [], []), ir_version=8)
@@ -76,12 +82,11 @@ def generate(path: Path, gigabytes: float, external: bool) -> list[Path]:
         fields = tensor.SerializeToString() + (b"" if external else header(9, WEIGHT_SIZE))
         openings.append(header(5, len(fields) + (0 if external else WEIGHT_SIZE)) + fields)
     size = len(graph) + sum(map(len, openings)) + (0 if external else layers * WEIGHT_SIZE)
-    weight = np.random.default_rng(0).standard_normal((SIDE, SIDE), np.float32) / SIDE**0.5
     with path.open("wb") as file, data_path.open("wb") as data:
         file.write(model.SerializeToString() + header(7, size) + graph)
-        for index, opening in enumerate(openings):
+        for opening, weight in zip(openings, weights(layers), strict=True):
             file.write(opening)
-            (data if external else file).write(np.roll(weight, index).data)
+            (data if external else file).write(weight.data)
     if not external:
         data_path.unlink()
     return [path, data_path] if external else [path]

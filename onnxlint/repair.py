@@ -160,6 +160,8 @@ def choose_destination(session: Session, settings: FixSettings) -> Path:
             destination /= default_output(source, tag).name
         if destination.exists():
             _refuse_own_files(destination, source, session)
+        elif settings.output:
+            destination.parent.stat()  # Say so now, and not after minutes of rewriting.
     except OSError as error:
         raise OnnxlintError(f"cannot write {destination}: {first_line(error)}") from error
     return destination

@@ -34,15 +34,15 @@ def test_a_real_file_over_the_limit_is_rescued_in_little_memory(folder):
     fix = onnxlint("fix", path, "--dry-run", "--no-verify")
     assert (fix.status, fix.megabytes < 400) == (0, True)
     fix = onnxlint("fix", path, "-o", out, "--simplify")
-    assert (fix.status, fix.megabytes < 1.3 * size / 1e6) == (0, True)
+    assert fix.status == 0, fix.output
+    assert fix.megabytes < 1.3 * size / 1e6
     assert "Verification passed" in fix.output
-    assert "skipped" not in fix.output
+    assert "applied simplify" in fix.output
 
     path.unlink()
     onnx.checker.check_model(out, full_check=True)
     x = np.ones((1, tools["SIDE"]), np.float32)
     [y] = run_model(out, {"x": x})
-    for tensor in onnx.load(out, load_external_data=False).graph.initializer:
-        onnx.external_data_helper.load_external_data_for_tensor(tensor, str(folder))
-        x = x @ onnx.numpy_helper.to_array(tensor)
+    for weight in tools["weights"](size // tools["WEIGHT_SIZE"]):
+        x = x @ weight
     np.testing.assert_allclose(y, x, atol=1e-3 * np.abs(x).max())
