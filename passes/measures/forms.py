@@ -7,7 +7,7 @@ import numpy as np
 
 from onnxlint.fixing.builder import Declined
 from onnxlint.graph.cost import macs
-from onnxlint.graph.ir import Node, Unknown
+from onnxlint.graph.ir import Node, Unknown, Value
 from onnxlint.graph.operands import Window, resize_factors
 from onnxlint.registry import measure
 
@@ -60,14 +60,26 @@ def names_every_axis(node: Node) -> bool | None:
     return [axis % rank for axis in axes] == list(range(rank))
 
 
+def _with_sizes_filled_in(resize: Node) -> Node:
+    x, y, filled = Value(), Value(), copy.copy(resize)
+    x.shape = tuple(d if isinstance(d, int) else 4 for d in resize.inputs[0].shape or ())
+    y.shape = tuple(int(d * f) for d, f in zip(x.dims, resize_factors(resize), strict=True))
+    filled.inputs, filled.outputs = [x, *resize.inputs[1:]], [y]
+    return filled
+
+
 @measure("picks-cells-like", "whether it picks the cells that {} with {} does")
 def picks_cells_like(node: Node, coordinates: str, rounding: str) -> bool:
     """Whether a nearest Resize gives the same with another coordinate mode and rounding."""
-    other = copy.copy(node)
     form = {"coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
-    other.attrs = node.attrs | form
     if all(node.param(name) == value for name, value in form.items()):
         return True
+    # With whole factors, the pattern of cells repeats, whatever the size.
+    scales = node.param("scales") if coordinates != "align_corners" else ()
+    if scales and not node.inputs[0].is_static and all(scale.is_integer() for scale in scales):
+        node = _with_sizes_filled_in(node)
+    other = copy.copy(node)
+    other.attrs = node.attrs | form
     axes = [axis for axis, factor in enumerate(resize_factors(node)) if factor != 1]
     try:
         return all(np.array_equal(_nearest_cells(node, a), _nearest_cells(other, a)) for a in axes)

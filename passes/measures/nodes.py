@@ -50,8 +50,12 @@ def known_dim(node: Node, key: Key, axis: int) -> int | None:
 
 @measure("is-folded", "whether it is computed from constants")
 def is_folded(node: Node) -> bool:
-    """Whether a toolchain's constant folding removes the node."""
-    return folding.folds_away(node)
+    """Whether a toolchain's constant folding removes the node, once the inputs have their shapes."""
+    if not folding.folds_away(node):
+        return False
+    *_, top = node.graph.scopes()
+    # Under static inputs, a size that is still open depends on values.
+    return not (all(v.is_static for v in top.inputs) and _follows_an_open_size(node.output))
 
 
 @measure("same-every-run", "whether {} is the same on every run")

@@ -90,31 +90,23 @@ def lp_pool_to_conv(node: Node, b: Builder) -> Value:
 
 @rewrite("window-along-height", "Conv", "MaxPool", "AveragePool", fidelity=Fidelity.ROUNDING)
 def window_along_height(node: Node, b: Builder) -> Value:
-    """Turn a wide plane, or a long 1-D signal, so that its long side is the height."""
+    """Turn a wide plane, so that its long side is the height."""
     window, x = Window.of(node), node.inputs[0]
-    is_line = len(window.kernel) == 1
-    if len(window.kernel) > 2 or len(node.outputs) > 1 or not (is_line or x.dim(3) > x.dim(2)):
+    if len(window.kernel) != 2 or len(node.outputs) > 1 or x.dim(3) <= x.dim(2):
         raise Inapplicable("its width is not the long side")
-
-    def turn(value: Value) -> Value:
-        return b.Unsqueeze(value, axes=(3,)) if is_line else b.transpose(value, (0, 1, 3, 2))
-
-    def turned(sizes: tuple[int, ...], fill: int = 1) -> tuple[int, ...]:
-        return (*sizes, fill) if is_line else sizes[::-1]
-
-    pads, axes = window.pads, len(window.kernel)
+    b.is_a_guess, swap = True, (0, 1, 3, 2)
+    top, left, bottom, right = window.pads
     [y] = with_attributes(
         node,
         b,
-        *map(turn, node.inputs[:2]),
+        *(b.transpose(value, swap) for value in node.inputs[:2]),
         auto_pad=None,
-        kernel_shape=turned(window.kernel),
-        strides=turned(window.strides),
-        dilations=turned(window.dilations) if "dilations" in node.attrs else None,
-        pads=turned(pads[:axes], 0) + turned(pads[axes:], 0),
+        kernel_shape=window.kernel[::-1],
+        strides=window.strides[::-1],
+        dilations=window.dilations[::-1] if "dilations" in node.attrs else None,
+        pads=(left, top, right, bottom),
     )
-    b.is_a_guess = True
-    return b.Squeeze(y, axes=(3,)) if is_line else turn(y)
+    return b.transpose(y, swap)
 
 
 @rewrite("index-the-batch", "GatherND")

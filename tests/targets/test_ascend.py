@@ -142,6 +142,8 @@ def test_a_type_that_the_parser_lacks():
 def test_shape_arithmetic_that_folds_is_no_finding():
     model = build(X, "s = Shape(x) e = Expand(s, n) p = Pow(e, e) y = Cast<to=1>(p)", n=[4])
     assert findings(model, "ascend") == []
+    model = build(X, "z = NonZero(x) s = Shape(z) y = Expand(s, n)", n=[2])
+    assert findings(model, "ascend") == [("y", "int64")]
 
 
 @pytest.mark.parametrize(
@@ -178,6 +180,13 @@ def test_a_dynamic_model_is_still_fixed():
     feeds = {"x": np.random.default_rng(0).random((2, 8, 3, 4), np.float32)}
     fixed = fix_and_verify(model, "ascend", clean=False, feeds=feeds)
     assert [finding.rule for finding in fixed.left] == ["dynamic-shape"]
+
+
+@pytest.mark.parametrize(("rounding", "differs"), [("floor", True), ("round_prefer_floor", False)])
+def test_nearest_rounding_is_judged_on_a_dynamic_plane(rounding, differs):
+    body = f'y = Resize<nearest_mode="{rounding}">(x, "", s)'
+    model = build("float[1,8,H,W] x", body, s=[1.0, 1.0, 2.0, 2.0])
+    assert len(report(model, rule="silent-miscompile")) == differs
 
 
 def branches(then, otherwise):
