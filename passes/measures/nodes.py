@@ -50,7 +50,7 @@ def known_dim(node: Node, key: Key, axis: int) -> int | None:
 
 @measure("is-folded", "whether it is computed from constants")
 def is_folded(node: Node) -> bool:
-    """Whether a toolchain's constant folding removes the node, once the inputs have their shapes."""
+    """Whether constant folding removes the node, once the inputs have their shapes."""
     if not folding.folds_away(node):
         return False
     *_, top = node.graph.scopes()

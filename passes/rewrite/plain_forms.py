@@ -115,6 +115,9 @@ def index_the_batch(node: Node, b: Builder) -> Value:
     data, indices = node.inputs
     if not (leading := node.param("batch_dims")):
         raise Inapplicable("it has no batch axes")
+    if not indices.is_static:
+        columns = [_positions(b, indices, axis) for axis in range(leading)]
+        return b.GatherND(data, b.concat([*columns, indices], indices.rank - 1))
     grid = indices.dims[:-1]
     if tuple(map(data.dim, range(leading))) != grid[:leading]:
         raise Declined("its batch axes are broadcast")
@@ -124,6 +127,14 @@ def index_the_batch(node: Node, b: Builder) -> Value:
 
     prefix = b.weight((*grid, leading), indices.dtype, positions)
     return b.GatherND(data, b.Concat(prefix, indices, axis=len(grid)))
+
+
+def _positions(b: Builder, indices: Value, axis: int) -> Value:
+    """Each index tuple's own position on an axis whose size may be open."""
+    size = b.Gather(b.Shape(indices), b.constant(axis))
+    shape = tuple(-1 if other == axis else 1 for other in range(indices.rank))
+    steps = b.Reshape(b.Range(b.constant(0), size, b.constant(1)), shape=shape)
+    return b.Add(b.Mul(b.slice(indices, indices.rank - 1, 0, 1), 0), steps)
 
 
 @rewrite("scatter-combined", "ScatterElements", "ScatterND", fidelity=Fidelity.ROUNDING)

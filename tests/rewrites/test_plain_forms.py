@@ -56,6 +56,14 @@ def test_two_batch_axes_of_gather_nd():
     )
 
 
+def test_gather_nd_with_a_dynamic_batch():
+    model = build("float[B,3,6,7] x, int64[B,3,5,2] i", "y = GatherND<batch_dims=2>(x, i)")
+    feeds = random_inputs(model, shapes={"x": (4, 3, 6, 7), "i": (4, 3, 5, 2)}, integers=(-6, 6))
+    assert {finding.rule for finding in fixed(model, clean=False, feeds=feeds).left} == {
+        "dynamic-shape"
+    }
+
+
 @pytest.mark.parametrize("op", ["ScatterElements", "ScatterND"])
 @pytest.mark.parametrize("reduction", ["add", "max"])
 def test_updates_that_may_meet_are_applied_in_turn(op, reduction):
