@@ -41,17 +41,22 @@ def _is_open(value: Value, rule: StaticShapes) -> bool:
     return bool(value)
 
 
+def _pinning_flag(value: Value) -> str:
+    sizes = (str(dim) if isinstance(dim, int) else "?" for dim in value.shape or "?")
+    return f"--input-shape {shlex.quote(value.name)}={'x'.join(sizes)}"
+
+
 @RULE.on_model
 def _check_inputs(rule: StaticShapes, survey: Survey) -> Iterator[Problem]:
     for value in survey.model.inputs:
         if _is_open(value, rule) and (value.is_used or rule.flags):
-            sizes = (str(dim) if isinstance(dim, int) else "?" for dim in value.shape or "?")
-            flag = f"--input-shape {shlex.quote(value.name)}={'x'.join(sizes)}"
+            flag = _pinning_flag(value)
             message = f"the input '{value.name}' has no static shape: {value.type_text}"
             help = f"pass {flag} with the sizes filled in, or export without dynamic axes"
             if value.container is not None or value.is_static:
                 help = "export with a tensor of a fixed, non-zero size in its place"
             elif rule.flags:
+                flag = " ".join(_pinning_flag(v) for v in survey.model.inputs if not v.is_static)
                 help = "; or ".join([*rule.flags.advice(survey), f"run `onnxlint fix {flag}`"])
             yield survey.problem(RULE.name, rule.inputs or rule, message, help, key=value.name)
 
