@@ -12,13 +12,14 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "models"))
 
-from fetch import MODELS, cache_folder, fetch, light_models
 from onnxlint.graph.cost import macs
 from onnxlint.repair import fix_model
 from onnxlint.results import Result
 from onnxlint.session import Session
 from onnxlint.settings import CheckSettings, FixSettings
 from onnxlint.tables.target import load_target
+
+from fetch import MODELS, cache_folder, fetch, light_models
 
 TARGETS = ("tidl@11.0", "tidl@11.2", "ascend", "ipu", "mncore")
 

@@ -58,6 +58,7 @@ class Measure:
     label: str
     read: Callable[..., Any]
     arguments: int
+    is_shallow: bool = False
 
 
 @dataclass(frozen=True)
@@ -151,14 +152,16 @@ def _registering(add: Callable[[Any], object]) -> Callable[[_Function], _Functio
     return decorate
 
 
-def measure(name: str, label: str) -> Callable[[_Function], _Function]:
+def measure(name: str, label: str, *, shallow: bool = False) -> Callable[[_Function], _Function]:
     """Register something that a table can limit: `read(node, *arguments)`.
 
     It returns the value, returns None where the question does not arise, or raises Unknown.
+    A `shallow` one reads only the attributes, the operands' types and shapes, which of them are
+    constant, and constants of a few values; its answer is then reused for look-alike nodes.
     """
     return _registering(
         lambda read: _REGISTRY.measures.update(
-            {name: Measure(label, read, read.__code__.co_argcount - 1)}
+            {name: Measure(label, read, read.__code__.co_argcount - 1, shallow)}
         )
     )
 

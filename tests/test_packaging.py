@@ -11,9 +11,10 @@ from pathlib import Path
 import onnx
 import pytest
 
+from onnxlint.tables.files import target_folders
+
 import samples
 from helpers import SAMPLES, cli
-from onnxlint.tables.files import target_folders
 
 ROOT = Path(__file__).parents[1]
 SOURCES = {"onnxlint": "onnxlint", "passes": "onnxlint/passes", "targets": "onnxlint/targets"}
@@ -74,4 +75,6 @@ def test_an_installation_from_git_is_whole_and_works_elsewhere(tmp_path):
         for path in source_files(folder):
             assert (site / home / path.relative_to(ROOT / folder)).is_file(), path
     shutil.copy(SAMPLES / "two_cameras.onnx", tmp_path)
-    assert "1 subgraph" in run(venv / "bin/onnxlint", "fix", "two_cameras.onnx", "-t", "tidl").stdout
+    assert (
+        "1 subgraph" in run(venv / "bin/onnxlint", "fix", "two_cameras.onnx", "-t", "tidl").stdout
+    )

@@ -20,7 +20,10 @@ def flags(name):
 def realistic_inputs(name, model):
     feeds = random_inputs(model, seed=7, shapes=MODELS[name].input_shapes, integers=(1, 100))
     overrides = {
-        "minilm": {"attention_mask": np.arange(128)[None] // 100 ^ 1, "token_type_ids": np.zeros((1, 128), int)},
+        "minilm": {
+            "attention_mask": np.arange(128)[None] // 100 ^ 1,
+            "token_type_ids": np.zeros((1, 128), int),
+        },
         "silero_vad": {"sr": np.array(16000)},
         # With both noise scales at 0, the random nodes have no effect.
         "piper": {"input_lengths": np.array([50]), "scales": np.array([0, 1, 0], "f")},

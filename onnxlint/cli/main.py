@@ -1,5 +1,6 @@
 """The `onnxlint` command."""
 
+import gc
 import io
 import os
 import pkgutil
@@ -55,4 +56,8 @@ def main() -> NoReturn:
     # Let a polite kill unwind like Ctrl-C, which removes temporary files.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy starts faster without its pool.
-    sys.exit(run())
+    # Start-up makes many objects and little garbage, and a graph is in use until the end.
+    gc.set_threshold(200_000, 20, 100)
+    status = run()
+    gc.freeze()  # Spares the collection at exit.
+    sys.exit(status)

@@ -55,7 +55,9 @@ class Draft:
         return replaced
 
     def _bind(self, old: Value, new: Value) -> None:
-        if (old.dtype and new.dtype != old.dtype) or shapes_conflict(old.shape, new.shape):
+        if (old.dtype and new.dtype and new.dtype != old.dtype) or shapes_conflict(
+            old.shape, new.shape
+        ):
             raise ValueError(f"it gives {new.type_text} in place of {old.type_text}")
         self.outputs.append(old)
         if new.data is not None:

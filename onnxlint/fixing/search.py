@@ -48,6 +48,8 @@ class _Level:
     strict: bool
     parent: Draft | None = None
     chain: tuple[Rewrite, ...] = ()
+    lenient: bool = False
+    """Whether nodes may be slow or unverified, because the one that they replace is an error."""
 
 
 class Search:
@@ -65,7 +67,12 @@ class Search:
         strict = attempt.stage in (Stage.FUSE, Stage.LOWER) and attempt.opset == node.opset
         strict = strict and not any(p.is_serious and not p.muted for p in self._judge(node))
         attempt.effort, attempt.dead_ends = 0, set()
-        return self._best(node, _Level(attempt, strict))
+        draft = self._best(node, _Level(attempt, strict))
+        is_error = any(p.severity == "error" and not p.muted for p in self._judge(node))
+        if draft is None and is_error and attempt.stage == Stage.LOWER:
+            attempt.effort = 0
+            draft = self._best(node, _Level(attempt, strict, lenient=True))
+        return draft
 
     def tiers(self, op: str, stage: Stage) -> list[list[Rewrite]]:
         """The rewrites for an operator. The first tier with a legal draft wins."""
@@ -190,7 +197,10 @@ class Search:
         for member in list(draft.nodes):
             if member not in draft.graph or draft.vanishes(member):
                 continue
-            if problems := [p for p in self._judge(member) if level.strict or p.is_serious]:
+            problems = [p for p in self._judge(member) if level.strict or p.is_serious]
+            if level.lenient:
+                problems = [p for p in problems if p.effect not in ("fallback", "unverified")]
+            if problems:
                 # A dynamic shape is beyond any rewrite's help.
                 can_help = can_go_on and not all(problem.muted for problem in problems)
                 if not (inner := can_help and self._best(member, level)):
@@ -224,6 +234,7 @@ def _kind(node: Node, level: _Level) -> Hashable:
         str(context),
         level.attempt.opset,
         level.strict,
+        level.lenient,
         chain,
     )
 

@@ -80,9 +80,7 @@ class Inference:
 
     def _excuse(self, node: Node) -> bool:
         """Shapes chosen for one branch need not suit another; that one then cannot run."""
-        if node not in node.graph:
-            return False
-        if self._model.pinned or self._has_decided:
+        if node in node.graph and (self._model.pinned or self._has_decided):
             for graph in node.graph.scopes():
                 owner = graph.owner
                 if owner and owner.op == "If" and graph is not control_flow.sure_body(owner):
@@ -128,6 +126,8 @@ def _refine(node: Node) -> str | None:
     try:
         if node.op in _SAME_TYPE_AS_INPUT:
             y.take_type_of(node.inputs[0])
+        elif node.op == "Dropout" and len(node.outputs) > 1 and (mask := node.outputs[1]):
+            mask.dtype, mask.shape = mask.dtype or y.dtype, y.shape
         elif node.op in ("Reshape", "ConstantOfShape", "Expand"):
             _apply_partial_shape(node)
             x = node.inputs[0]

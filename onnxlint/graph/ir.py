@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from onnx import GraphProto, NodeProto, TensorProto, TypeProto, ValueInfoProto
@@ -14,6 +15,11 @@ from onnxlint.graph.tensor import Tensor, dtype_name
 
 Dim = int | str | None
 Shape = tuple[Dim, ...]
+
+
+@lru_cache(maxsize=4096)
+def _is_static(shape: Shape) -> bool:
+    return all(type(dim) is int for dim in shape)
 
 
 class Unknown(Exception):
@@ -90,7 +96,7 @@ class Value:
 
     @property
     def is_static(self) -> bool:
-        return self.shape is not None and all(type(dim) is int for dim in self.shape)
+        return self.shape is not None and _is_static(self.shape)
 
     @property
     def rank(self) -> int:
@@ -144,6 +150,7 @@ class Node:
     """An operator, read the same way at every opset through `param`."""
 
     __slots__ = (
+        "attribute_bytes",
         "attrs",
         "bodies",
         "breaches",
@@ -172,6 +179,8 @@ class Node:
         """The operator, with its domain unless that is the default one."""
         self.schema: Schema | None = schema_of(self.op_type, opset, self.domain)
         self.attrs: dict[str, Any] = {a.name: decode_attribute(a) for a in proto.attribute}
+        self.attribute_bytes: tuple[bytes, ...] | None = None
+        """The attributes in a form that can be compared, once `signature` has needed it."""
         self.inputs = list(inputs)
         self.outputs: list[Value] = []
         self.bodies: dict[str, list[Graph]] = {}

@@ -28,16 +28,19 @@ class Inferred:
 
 def signature(node: Node) -> Hashable:
     """Equal for nodes that are alike in everything that decides their output types."""
+    if node.attribute_bytes is None:
+        plain = (a for a in node.proto.attribute if a.name not in node.bodies) if node.attrs else ()
+        node.attribute_bytes = tuple(attribute.SerializeToString() for attribute in plain)
     return (
         node.schema,
-        tuple(a.SerializeToString() for a in node.proto.attribute if a.name not in node.bodies),
+        node.attribute_bytes,
         tuple(node.bodies),
         tuple(
             (
                 value.dtype,
                 value.shape,
                 value.container and value.container.SerializeToString(),
-                value.array().tobytes() if _may_decide_shape(node, value) else None,
+                value.array().tobytes() if value.data and _may_decide_shape(node, value) else None,
             )
             if value
             else None

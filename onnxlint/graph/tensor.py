@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ def is_known_dtype(dtype: int) -> bool:
     return dtype != 0 and dtype in _NAMES
 
 
+@cache
 def is_float(dtype: int) -> bool:
     return "float" in dtype_name(dtype)
 
@@ -30,7 +32,17 @@ def numpy_dtype(dtype: int) -> np.dtype[Any]:
 
 
 class Tensor:
-    __slots__ = ("_array", "_load", "cheap", "depth", "dtype", "origin_size", "proto", "shape")
+    __slots__ = (
+        "_array",
+        "_load",
+        "cheap",
+        "depth",
+        "dtype",
+        "origin_size",
+        "proto",
+        "shape",
+        "size",
+    )
 
     def __init__(
         self,
@@ -42,6 +54,7 @@ class Tensor:
         proto: TensorProto | None = None,
     ) -> None:
         self.dtype, self.shape, self._load = dtype, shape, load
+        self.size = math.prod(shape)
         self.cheap = cheap
         """Whether `array` reads no large weight. `check` looks only at cheap tensors."""
         self.proto = proto
@@ -56,10 +69,6 @@ class Tensor:
     def of(cls, array: Array) -> "Tensor":
         dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
         return cls(dtype, array.shape, lambda: array, cheap=True)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     def array(self) -> Array:
         if self._array is not None:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 from onnxlint.errors import OnnxlintError, did_you_mean
@@ -53,6 +54,10 @@ def find_measure(name: str, options: Options) -> tuple[str, Callable[[Node], Any
     return measure.label.format(*bound), (lambda node: read(node, *bound)) if bound else read
 
 
+def _is_shallow(name: str) -> bool:
+    return name.startswith(_OPTION) or registry().measures[name.partition(":")[0]].is_shallow
+
+
 class Comparison:
     """One measure against its limit. A tuple passes when each of its entries does."""
 
@@ -64,6 +69,8 @@ class Comparison:
             if (bound := getattr(limit, key)) is not None
             for names_measure in [key in _BOUNDS and isinstance(bound, str)]
         ]
+        named = [measure, *(bound for _, bound, other in self._tests if other)]
+        self.is_shallow = all(map(_is_shallow, named))
         if limit.multiple_of == 0:
             raise OnnxlintError("multiple_of cannot be 0")
         if not self._tests:
@@ -137,6 +144,8 @@ class Row:
         self.name, self.requirement = name, requirement
         self.guard = Guard(requirement, options)
         self.comparison = Comparison(requirement.measure, requirement, options)
+        tests = chain([self.comparison], self.guard.when, *self.guard.unless)
+        self.is_shallow = all(test.is_shallow for test in tests)
 
     def violation(self, node: Node) -> str | None:
         """What is wrong, if anything is. Raises Unknown where that cannot be told."""

@@ -1,6 +1,6 @@
 """A table with its options settled and its rows compiled."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -44,6 +44,8 @@ class Target:
             for head in read_heads(Path(path), table.options[name].head_fields)
         )
         """The tensors behind which the toolchain puts its own post-processing."""
+        self.rows_left: dict[Hashable, list[Row]] = {}
+        """For a kind of node, the rows that one like it did not pass, or that look further."""
         self._later: dict[str, Target] = {}
         self.rules: dict[str, Any] = {}
         """The settings of each rule in force."""

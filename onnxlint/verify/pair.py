@@ -51,7 +51,9 @@ class Pair:
         """A draft that quantizes is the same only from quantized input to quantized output."""
         draft = self.draft
         ops = {node.op for node in draft.nodes}
-        if draft.opset != draft.node.opset or ops.isdisjoint(("QuantizeLinear", "DequantizeLinear")):
+        if draft.opset != draft.node.opset or ops.isdisjoint(
+            ("QuantizeLinear", "DequantizeLinear")
+        ):
             return []
         inputs = (value for node in draft.involved for value in node.inputs)
         around = [node for value in inputs if (node := value.made_by("DequantizeLinear"))]
@@ -79,8 +81,10 @@ class Pair:
                 continue
             seen.add(value)
             # The old side computes its constants too, which checks how they were folded.
-            is_folded = (value.data or value.elements) is not None and not value.is_constant
-            behind = value.producer if is_folded and through_constants else None
+            # Both sides compute a shape that is known in part, so that they get the same one.
+            is_folded = value.data is not None and not value.is_constant and through_constants
+            is_shape = value.data is None and value.elements is not None
+            behind = value.producer if is_folded or is_shape else None
             if node := producers.get(value) or behind:
                 nodes[node] = None
                 pending += node.reads()

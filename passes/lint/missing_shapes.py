@@ -16,7 +16,7 @@ from onnxlint.words import count
 RULE = Rule("missing-shapes", __doc__, Fact)
 
 
-def _is_unstored(value: Value) -> bool:
+def is_unstored(value: Value) -> bool:
     if not value.is_static or not value.dtype or value.is_constant:
         return False
     return value.declared is None or parse_type(value.declared.type)[1] != value.shape
@@ -28,6 +28,6 @@ def _check(fact: Fact, survey: Survey) -> Iterator[Problem]:
     if model.stores_shapes or not all(value.is_static for value in model.inputs):
         return
     nodes = (node for node in model.graph if not survey.wishes.replaces(node))
-    if missing := sum(_is_unstored(value) for node in nodes for value in node.outputs):
+    if missing := sum(is_unstored(value) for node in nodes for value in node.outputs):
         message = f"the file stores no static shape for {count(missing, 'tensor')}"
         yield survey.problem(RULE.name, fact, message, "run onnx's shape inference and save")

@@ -4,16 +4,20 @@ Each finding gives the value seen and the limit. A form that the vendor neither 
 is called unverified, and so is a limit that the model leaves no way to check.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from onnxlint.checking.problem import Problem
 from onnxlint.checking.survey import Survey
-from onnxlint.graph.ir import Node, Unknown
+from onnxlint.graph.ir import Node, Unknown, Value
+from onnxlint.graph.operator_inference import signature
+from onnxlint.graph.tensor import is_float
 from onnxlint.registry import Rule
 from onnxlint.tables.conditions import Row
 from onnxlint.tables.schema import Fact
 
-from ..measures.tensors import variables
+from ..measures.tensors import reads_as_constant, variables
+
+_FEW = 16
 
 
 class Constraints(Fact, kw_only=True):
@@ -46,11 +50,17 @@ def _check(node: Node, rule: Constraints, survey: Survey) -> Iterator[Problem]:
     own = target.rows.get(node.op)
     if own is None and ("unsupported-op" in target.rules or node.op == "Constant"):
         return  # One cause, one finding.
-    if not own or node.schema is None or (rule.skips_constant_nodes and not variables(node)):
-        own = []
+    kind = _kind(node)
+    if (rows := target.rows_left.get(kind)) is None:
+        if not own or node.schema is None or (rule.skips_constant_nodes and not variables(node)):
+            own = []
+        rows = [
+            row for row in (*target.common_rows, *own) if not _passes_every_look_alike(row, node)
+        ]
+        target.rows_left[kind] = rows
     found: list[Problem] = []
     gap: tuple[Row, Unknown] | None = None
-    for row in (*target.common_rows, *own):
+    for row in rows:
         try:
             if (message := row.violation(node)) is not None:
                 found.append(_violation(node, row, message, survey))
@@ -63,6 +73,29 @@ def _check(node: Node, rule: Constraints, survey: Survey) -> Iterator[Problem]:
     yield from found
     if gap is not None and not any(problem.is_serious for problem in found):
         yield _unknown(node, *gap, survey)
+
+
+def _kind(node: Node) -> Hashable:
+    """All that a shallow measure may read."""
+    outputs = tuple((value.dtype, value.shape) if value else None for value in node.outputs)
+    operands = tuple(
+        (value.is_constant, reads_as_constant(value), value.data is None, _few_floats(value))
+        for value in node.inputs
+    )
+    return node.op, node.opset, signature(node), operands, outputs
+
+
+def _few_floats(value: Value) -> bytes | None:
+    data = value.data
+    is_short = data is not None and data.cheap and is_float(data.dtype) and data.size <= _FEW
+    return value.array().tobytes() if is_short else None
+
+
+def _passes_every_look_alike(row: Row, node: Node) -> bool:
+    try:
+        return row.is_shallow and row.violation(node) is None
+    except Unknown:
+        return False
 
 
 def _violation(node: Node, row: Row, message: str, survey: Survey) -> Problem:

@@ -13,7 +13,7 @@ from onnxlint.registry import Rule
 from onnxlint.tables.schema import Fact
 from onnxlint.words import count
 
-from .missing_shapes import _is_unstored
+from .missing_shapes import is_unstored
 
 
 class Simplifier(Fact, kw_only=True):
@@ -36,7 +36,7 @@ def _check(rule: Simplifier, survey: Survey) -> Iterator[Problem]:
     lacks = []
     if foldable := sum(map(folds_away, model.graph)):
         lacks.append(f"{count(foldable, 'node')} to fold")
-    unstored = sum(_is_unstored(value) for node in model.graph for value in node.outputs)
+    unstored = sum(is_unstored(value) for node in model.graph for value in node.outputs)
     if unstored and not model.stores_shapes:
         lacks.append(f"{count(unstored, 'tensor')} without a stored shape")
     if lacks:

@@ -22,43 +22,43 @@ def _vector(node: Node) -> tuple[Value, Value] | None:
     return (fixed[0], free[0]) if is_vector else None
 
 
-@measure("constant-wide-axes", "the number of the constant's axes above 1")
+@measure("constant-wide-axes", "the number of the constant's axes above 1", shallow=True)
 def constant_wide_axes(node: Node) -> int | None:
     """How many axes of a constant operand are larger than 1."""
     return max((len(_wide_axes(value)) for value in constants(node)), default=None)
 
 
-@measure("scalar-dtypes", "the type of a rank-0 constant")
+@measure("scalar-dtypes", "the type of a rank-0 constant", shallow=True)
 def scalar_dtypes(node: Node) -> tuple[str, ...]:
     """The element types of the constants of rank 0."""
     return tuple(dtype_name(v.dtype) for v in node.inputs if v.shape == () and v.is_constant)
 
 
-@measure("single-value-dtypes", "the type of a one-value constant")
+@measure("single-value-dtypes", "the type of a one-value constant", shallow=True)
 def single_value_dtypes(node: Node) -> tuple[str, ...]:
     """The element types of the constants that hold one value."""
     return tuple(dtype_name(v.dtype) for v in node.inputs if v.is_constant and v.size == 1)
 
 
-@measure("vector-axis", "the axis of the constant vector")
+@measure("vector-axis", "the axis of the constant vector", shallow=True)
 def vector_axis(node: Node) -> int | None:
     """The only axis above 1 of a constant operand."""
     return _wide_axes(pair[0])[0] if (pair := _vector(node)) else None
 
 
-@measure("vector-matches", "whether the constant vector is as long as axis {}")
+@measure("vector-matches", "whether the constant vector is as long as axis {}", shallow=True)
 def vector_matches(node: Node, axis: int) -> bool | None:
     """Whether a constant with one axis above 1 is as long as that axis of the variable."""
     return pair[0].size == _dim(pair[1], axis) if (pair := _vector(node)) else None
 
 
-@measure("variable-rank", "the rank of the variable input")
+@measure("variable-rank", "the rank of the variable input", shallow=True)
 def variable_rank(node: Node) -> int | None:
     """The rank of the first variable input."""
     return next((value.rank for value in variables(node)), None)
 
 
-@measure("broadcast-axes", "the broadcast axis")
+@measure("broadcast-axes", "the broadcast axis", shallow=True)
 def broadcast_axes(node: Node) -> tuple[int, ...]:
     """The axes on which a variable input is smaller than the output."""
     y = node.output
@@ -66,19 +66,19 @@ def broadcast_axes(node: Node) -> tuple[int, ...]:
     return tuple(a for a in axes if any(_dim(v, a) != y.dim(a) for v in variables(node)))
 
 
-@measure("other-operand-rank", "the rank of the second operand")
+@measure("other-operand-rank", "the rank of the second operand", shallow=True)
 def other_operand_rank(node: Node) -> int:
     """The rank of a product's constant operand, or else of its second."""
     return next(iter(constants(node)), node.inputs[1]).rank
 
 
-@measure("product-width", "the input's width times the output's")
+@measure("product-width", "the input's width times the output's", shallow=True)
 def product_width(node: Node) -> int | None:
     """The first variable input's last axis times the output's."""
     return next((_dim(value, -1) * _dim(node.output, -1) for value in variables(node)), None)
 
 
-@measure("bias-is-a-row", "whether the bias is one row")
+@measure("bias-is-a-row", "whether the bias is one row", shallow=True)
 def bias_is_a_row(node: Node) -> bool | None:
     """Whether a Gemm's bias is [N] or [1, N], with N the output's width."""
     bias, width = node.input("C"), node.output.dim(-1)

@@ -11,7 +11,7 @@ from onnxlint.graph.ir import Node, Unknown, Value
 from onnxlint.graph.operands import Window, resize_factors
 from onnxlint.registry import measure
 
-from ..rewrite.resizing import _nearest_cells
+from ..rewrite.resizing import nearest_cells
 
 _USUAL_ACTIVATIONS = {
     "RNN": ("tanh",),
@@ -82,7 +82,7 @@ def picks_cells_like(node: Node, coordinates: str, rounding: str) -> bool:
     other.attrs = node.attrs | form
     axes = [axis for axis, factor in enumerate(resize_factors(node)) if factor != 1]
     try:
-        return all(np.array_equal(_nearest_cells(node, a), _nearest_cells(other, a)) for a in axes)
+        return all(np.array_equal(nearest_cells(node, a), nearest_cells(other, a)) for a in axes)
     except Declined as refusal:
         raise Unknown(str(refusal)) from refusal
 

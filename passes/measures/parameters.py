@@ -7,13 +7,13 @@ from onnxlint.graph.operands import clip_bounds
 from onnxlint.registry import measure
 
 
-@measure("param", "{}")
+@measure("param", "{}", shallow=True)
 def param(node: Node, name: str) -> Any:
     """An attribute, or the constant input of that name, with ONNX's default."""
     return node.param(name)
 
 
-@measure("length", "the length of {}")
+@measure("length", "the length of {}", shallow=True)
 def length(node: Node, name: str) -> int | None:
     """How many entries a parameter has."""
     if value := node.input(name):
@@ -22,37 +22,37 @@ def length(node: Node, name: str) -> int | None:
     return len(found) if isinstance(found, tuple) else None
 
 
-@measure("written", "whether {} is given")
+@measure("written", "whether {} is given", shallow=True)
 def written(node: Node, name: str) -> bool:
     """Whether the file states a parameter, as opposed to leaving it to a default."""
     return name in node.attrs or bool(node.input(name))
 
 
-@measure("attribute", "whether {} is an attribute")
+@measure("attribute", "whether {} is an attribute", shallow=True)
 def attribute(node: Node, name: str) -> bool:
     """Whether the file states a parameter as an attribute."""
     return name in node.attrs
 
 
-@measure("opset", "the opset")
+@measure("opset", "the opset", shallow=True)
 def opset(node: Node) -> int:
     """The version of the node's domain."""
     return node.opset
 
 
-@measure("axis", "the axis")
+@measure("axis", "the axis", shallow=True)
 def axis(node: Node) -> int:
     """The `axis` attribute, counted from the end: -1 is the last."""
     return node.axis() - node.inputs[0].rank
 
 
-@measure("clip-min", "the lower bound")
+@measure("clip-min", "the lower bound", shallow=True)
 def clip_min(node: Node) -> float:
     """A Clip's lower bound, which is -inf if absent."""
     return clip_bounds(node)[0]
 
 
-@measure("clip-max", "the upper bound")
+@measure("clip-max", "the upper bound", shallow=True)
 def clip_max(node: Node) -> float:
     """A Clip's upper bound, which is inf if absent."""
     return clip_bounds(node)[1]

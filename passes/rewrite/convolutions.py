@@ -76,7 +76,11 @@ def lift_to_2d(node: Node, b: Builder) -> Value:
         raise Inapplicable("it is not plain 1-D")
     inputs = [b.reshape(x, (*x.dims[:2], 1, x.dim(2)))]
     if weight := node.input(1):
-        inputs.append(rearranged(b, weight, (*weight.dims[:2], 1, weight.dim(2)), np.asarray))
+        shape = (*weight.dims[:2], 1, weight.dim(2))
+        is_quantized = weight.made_by("DequantizeLinear")
+        inputs.append(
+            rearranged(b, weight, shape, np.asarray) if is_quantized else b.reshape(weight, shape)
+        )
     # With a single row, any vertical stride gives the same, and equal strides suit more targets.
     [stride] = window.strides
     vertical = {"Conv": (stride, 1), "ConvTranspose": (1,)}.get(node.op, (1, stride))

@@ -11,9 +11,14 @@ from onnxlint.words import count
 def remove_dead_nodes(fixer: Fixer, problems: list[Problem]) -> None:
     """Remove the nodes that no output depends on, and the weights that only they used."""
     dead = [problem.node for problem in problems if problem.node]
+    # From the end, since a dead node that the user has waived stays, with all that it reads.
+    for node in reversed(dead):
+        if node in node.graph and not any(value.is_used for value in node.outputs):
+            node.graph.unlink([node])
+            editing.release(node)
     for node in dead:
-        fixer.record("remove-dead-nodes", node)
-    editing.remove(dead)
+        if node not in node.graph:
+            fixer.record("remove-dead-nodes", node)
 
 
 @model_rewrite("rename-duplicates", fixes="duplicate-name", stage=Stage.CLEAN)

@@ -98,7 +98,8 @@ def argmax_from_the_front(node: Node, b: Builder) -> Value:
     size = x.dim(axis)
     backward = b.Slice(x, starts=(size - 1,), ends=(-size - 1,), axes=(axis,), steps=(-1,))
     index = b.op(node.op, backward, axis=axis, keepdims=1)
-    return b.reshape(b.Sub(b.constant([size - 1]), index), node.output.dims)
+    index = b.Sub(b.constant([size - 1]), index)
+    return index if node.param("keepdims") else b.Squeeze(index, axes=(axis,))
 
 
 @rewrite("move-topk-axis", "TopK")

@@ -11,7 +11,7 @@ from onnxlint.graph.operands import resize_factors
 from onnxlint.graph.tensor import is_float
 from onnxlint.registry import Fidelity, rewrite
 
-from .resizing import _LARGEST_MATRIX, _coordinates, _nearest_cells
+from .resizing import LARGEST_MATRIX, nearest_cells, source_coordinates
 
 _MODE = "coordinate_transformation_mode"
 
@@ -57,7 +57,7 @@ def resize_to_gather(node: Node, b: Builder) -> Value:
         raise Declined("it crops as it resizes")
     x = node.inputs[0]
     for axis in _resized_axes(node):
-        x = b.Gather(x, b.constant(_nearest_cells(node, axis)), axis=axis)
+        x = b.Gather(x, b.constant(nearest_cells(node, axis)), axis=axis)
     return x
 
 
@@ -69,7 +69,7 @@ def antialias_to_matmul(node: Node, b: Builder) -> Value:
         raise Inapplicable("it does not filter floats")
     for axis in reversed(_resized_axes(node)):
         shape = x.dim(axis), node.output.dim(axis)
-        if math.prod(shape) > _LARGEST_MATRIX:
+        if math.prod(shape) > LARGEST_MATRIX:
             raise Declined("the filter's matrix would be too large")
         swap = list(range(x.rank))
         swap[axis], swap[-1] = swap[-1], swap[axis]
@@ -79,7 +79,7 @@ def antialias_to_matmul(node: Node, b: Builder) -> Value:
 
 
 def _filter(node: Node, axis: int) -> Array:
-    size, at = node.inputs[0].dim(axis), _coordinates(node, axis)
+    size, at = node.inputs[0].dim(axis), source_coordinates(node, axis)
     scale, is_cubic = min(resize_factors(node)[axis], 1), node.param("mode") == "cubic"
     radius = math.ceil((1 + is_cubic) / scale)
     taps = np.floor(at).astype(np.int64) + np.arange(-radius, radius + 2)[:, None]

@@ -13,13 +13,13 @@ from onnxlint.registry import Fidelity, rewrite
 from .layout import around, on_axis
 
 _OPS = ("Resize", "Upsample")
-_LARGEST_MATRIX = 1 << 22
+LARGEST_MATRIX = 1 << 22
 
 
-def _coordinates(node: Node, axis: int) -> Array:
+def source_coordinates(node: Node, axis: int) -> Array:
     """Where each output cell lies in the input. In float32, so that ties fall as at run time."""
     size, out = node.inputs[0].dim(axis), node.output.dim(axis)
-    if out > _LARGEST_MATRIX:
+    if out > LARGEST_MATRIX:
         raise Declined("the output is too large")
     scale, cells = np.float32(resize_factors(node)[axis]), np.arange(out, dtype=np.float32)
     centred = (cells + np.float32(0.5)) / scale - np.float32(0.5)
@@ -40,8 +40,8 @@ def _coordinates(node: Node, axis: int) -> Array:
             raise Declined(f"the coordinate mode {other} is not handled")
 
 
-def _nearest_cells(node: Node, axis: int) -> Array:
-    at = _coordinates(node, axis)
+def nearest_cells(node: Node, axis: int) -> Array:
+    at = source_coordinates(node, axis)
     # Before opset 11 there is no such attribute, and runtimes round up only when shrinking.
     mode = node.param("nearest_mode", "floor" if resize_factors(node)[axis] >= 1 else "ceil")
     rounded = {
@@ -62,7 +62,7 @@ def _repeats(node: Node) -> list[int]:
     for axis, times in enumerate(repeats):
         if resize_factors(node)[axis] == 1:
             continue
-        if not np.array_equal(_nearest_cells(node, axis), np.arange(x.dim(axis)).repeat(times)):
+        if not np.array_equal(nearest_cells(node, axis), np.arange(x.dim(axis)).repeat(times)):
             raise Inapplicable("it does not repeat each cell equally often")
     return repeats
 
@@ -112,7 +112,7 @@ def resize_to_matmul(node: Node, b: Builder) -> Value:
         size, out = x.dim(axis), node.output.dim(axis)
         if resize_factors(node)[axis] == 1:
             continue
-        if size * out > _LARGEST_MATRIX:
+        if size * out > LARGEST_MATRIX:
             raise Declined("the interpolation matrix would be too large")
         matrix = b.weight((size, out), x.dtype, _interpolation(node, axis))
         dims = (*x.dims[:axis], out, *x.dims[axis + 1 :])
@@ -124,9 +124,9 @@ def resize_to_matmul(node: Node, b: Builder) -> Value:
 
 
 def _interpolation(node: Node, axis: int) -> Callable[[], Array]:
-    size, mode, at = node.inputs[0].dim(axis), node.param("mode"), _coordinates(node, axis)
+    size, mode, at = node.inputs[0].dim(axis), node.param("mode"), source_coordinates(node, axis)
     if mode == "nearest":
-        taps, weights = _nearest_cells(node, axis)[None], np.ones((1, len(at)))
+        taps, weights = nearest_cells(node, axis)[None], np.ones((1, len(at)))
     elif mode == "cubic":
         taps = np.floor(at).astype(np.int64) + np.arange(-1, 3)[:, None]
         a, d = node.param("cubic_coeff_a"), np.abs(taps - at)

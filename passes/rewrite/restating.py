@@ -149,8 +149,10 @@ def _dft(node: Node, b: Builder, params: Params) -> None:
 
 
 def _scatter(node: Node, b: Builder, params: Params) -> None:
-    if b.opset < 18 and node.param("reduction") in ("min", "max"):
-        raise Declined("the reductions min and max came with opset 18")
+    reduction = node.param("reduction", "none")
+    since = {"none": 0, "add": 16, "mul": 16, "min": 18, "max": 18}.get(reduction, node.opset)
+    if b.opset < since:
+        raise Declined(f"the reduction '{reduction}' came later")
 
 
 def _pool(node: Node, b: Builder, params: Params) -> None:

@@ -11,11 +11,11 @@ from onnxlint.registry import Fidelity, rewrite
 
 from .layout import on_axis
 
-_LARGEST_MATRIX = 1 << 22
+LARGEST_MATRIX = 1 << 22
 
 
 def _require_small(rows: int, columns: int) -> None:
-    if rows * columns > _LARGEST_MATRIX:
+    if rows * columns > LARGEST_MATRIX:
         raise Declined("the triangular matrix would be too large")
 
 
