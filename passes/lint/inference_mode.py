@@ -16,6 +16,7 @@ from onnxlint.tables.schema import Fact
 from onnxlint.tables.target import Target
 
 from .op_constraint import RULE as CONSTRAINTS
+from .operator_cases import Layers
 from .unsupported_op import RULE as UNSUPPORTED
 
 
@@ -24,13 +25,6 @@ class Conflict(Fact, kw_only=True):
 
     message: str
     """`{name}` stands for an option's value."""
-
-
-class Layers(Fact, kw_only=True):
-    """The nodes that its `when` describes."""
-
-    ops: list[str]
-    message: str
 
 
 class Modes(Fact, kw_only=True):

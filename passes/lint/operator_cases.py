@@ -11,43 +11,62 @@ from functools import partial
 from onnxlint.checking.problem import Problem
 from onnxlint.checking.survey import Survey
 from onnxlint.graph.folding import folds_away
-from onnxlint.graph.ir import Unknown
+from onnxlint.graph.ir import Node, Unknown
 from onnxlint.registry import Rule
-from onnxlint.tables.conditions import Guard
+from onnxlint.tables.conditions import Guard, find_measure, show
 from onnxlint.tables.schema import Fact
+from onnxlint.words import count
 
 
-class Case(Fact, kw_only=True):
+class Layers(Fact, kw_only=True):
+    """The nodes of these operators that its `when` describes."""
+
     ops: list[str]
     message: str
+
+
+class Case(Layers, kw_only=True):
+    seen: str | None = None
+    """The measure that `{seen}` stands for in the message."""
+    once: bool = False
+    """Whether only the first such node is reported."""
 
 
 class Cases(Fact, kw_only=True):
     cases: dict[str, Case] = {}
 
 
+def _remarks(case: Case, survey: Survey) -> Iterator[tuple[Node, str]]:
+    options = survey.target.options
+    guard = Guard(case, options)
+    read = find_measure(case.seen, options)[1] if case.seen else None
+    for node in survey.nodes if guard.in_force else ():
+        if node.op not in case.ops or node.breaches or node.graph.is_dormant:
+            continue
+        with suppress(Unknown):
+            if guard.covers(node) and not folds_away(node):
+                seen = show(read(node)) if read else ""
+                yield node, case.message.replace("{seen}", seen)
+
+
 def _check(rule: str, settings: Cases, survey: Survey) -> Iterator[Problem]:
     for name, case in settings.cases.items():
-        guard = Guard(case, survey.target.options)
-        for node in survey.nodes if guard.in_force else ():
-            if node.op not in case.ops or node.breaches or node.graph.is_dormant:
-                continue
-            with suppress(Unknown):
-                is_gone = survey.target.table.folds_constants and folds_away(node)
-                if not is_gone and guard.covers(node):
-                    yield survey.problem(
-                        rule, case, case.message, "change the layer", node, key=name
-                    )
+        remarks = list(_remarks(case, survey))
+        if case.once and (more := len(remarks[1:])):
+            node, message = remarks[0]
+            remarks = [(node, f"{message} (and {count(more, 'more node')} like it)")]
+        for node, message in remarks:
+            yield survey.problem(rule, case, message, "change the layer", node, key=name)
 
 
 for _name, _explanation in {
     "slow-operator": """The target runs the node, but by a slow path.
 
-    The remedy usually lies in the network's design, so `fix` leaves most of these.
+    The remedy usually lies in the network's design or in a compiler flag, and `fix` leaves those.
     """,
     "risky-operator": """What is known of the target casts doubt on the node.
 
-    No list says whether the operator is supported. Try the model in the vendor's tools.
+    No source says that it fails, and no rewrite is surer. Try the model in the vendor's tools.
     """,
 }.items():
     Rule(_name, _explanation, Cases).on_model(partial(_check, _name))

@@ -1,7 +1,6 @@
 """How the operands of elementwise operators and matrix products line up."""
 
 from onnxlint.graph.ir import Node, Value
-from onnxlint.graph.tensor import dtype_name
 from onnxlint.registry import measure
 
 from .tensors import constants, variables
@@ -28,18 +27,6 @@ def constant_wide_axes(node: Node) -> int | None:
     return max((len(_wide_axes(value)) for value in constants(node)), default=None)
 
 
-@measure("scalar-dtypes", "the type of a rank-0 constant", shallow=True)
-def scalar_dtypes(node: Node) -> tuple[str, ...]:
-    """The element types of the constants of rank 0."""
-    return tuple(dtype_name(v.dtype) for v in node.inputs if v.shape == () and v.is_constant)
-
-
-@measure("single-value-dtypes", "the type of a one-value constant", shallow=True)
-def single_value_dtypes(node: Node) -> tuple[str, ...]:
-    """The element types of the constants that hold one value."""
-    return tuple(dtype_name(v.dtype) for v in node.inputs if v.is_constant and v.size == 1)
-
-
 @measure("vector-axis", "the axis of the constant vector", shallow=True)
 def vector_axis(node: Node) -> int | None:
     """The only axis above 1 of a constant operand."""
@@ -52,18 +39,21 @@ def vector_matches(node: Node, axis: int) -> bool | None:
     return pair[0].size == _dim(pair[1], axis) if (pair := _vector(node)) else None
 
 
-@measure("variable-rank", "the rank of the variable input", shallow=True)
-def variable_rank(node: Node) -> int | None:
-    """The rank of the first variable input."""
-    return next((value.rank for value in variables(node)), None)
-
-
 @measure("broadcast-axes", "the broadcast axis", shallow=True)
 def broadcast_axes(node: Node) -> tuple[int, ...]:
     """The axes on which a variable input is smaller than the output."""
     y = node.output
     axes = range(-y.rank, 0)
     return tuple(a for a in axes if any(_dim(v, a) != y.dim(a) for v in variables(node)))
+
+
+@measure(
+    "slope-per-channel", "whether the slope is one value, or one for each channel", shallow=True
+)
+def slope_per_channel(node: Node) -> bool:
+    """Whether a PRelu's slope has one value or as many as axis 1."""
+    x, slope = node.inputs
+    return slope.size == 1 or (x.rank > 1 and slope.size == x.dim(1))
 
 
 @measure("other-operand-rank", "the rank of the second operand", shallow=True)

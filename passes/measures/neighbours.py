@@ -5,9 +5,35 @@ from onnxlint.graph.operands import slice_axes
 from onnxlint.registry import measure
 
 from .ranges import MOVES_VALUES
+from .windows import kernel
 
 _ELEMENTWISE = ("Add", "Sub", "Mul", "Div", "Relu", "LeakyRelu", "Sigmoid", "Tanh", "Clip")
 _REACH = 8
+
+
+@measure("at-graph-edge", "whether it touches a graph input or output")
+def at_graph_edge(node: Node) -> bool:
+    """Whether the node reads an input of the graph or writes an output."""
+    return any(v.is_input for v in node.inputs) or any(v.is_output for v in node.outputs)
+
+
+@measure("reads-graph-input", "whether it reads a graph input")
+def reads_graph_input(node: Node) -> bool:
+    """Whether the first input is an input of the model."""
+    return node.inputs[0].is_input and node.graph.owner is None
+
+
+@measure("output-used", "whether output {} is used")
+def output_used(node: Node, index: int) -> bool:
+    """Whether a node or the graph reads an output."""
+    return index < len(node.outputs) and bool(node.outputs[index]) and node.outputs[index].is_used
+
+
+@measure("beside-pointwise-conv", "whether a 1x1 Conv is beside it")
+def beside_pointwise_conv(node: Node) -> bool:
+    """Whether a 1x1 convolution feeds the node or reads its result."""
+    beside = (node.inputs[0].producer, *node.output.consumers)
+    return any(other and other.op == "Conv" and set(kernel(other)) == {1} for other in beside)
 
 
 def _private_source(value: Value, reader: Node) -> Node | None:
@@ -87,12 +113,6 @@ def output_meets_its_type(node: Node, index: int) -> bool:
                 if any(v is not value and kind in own for v, kind in pairs):
                     return True
     return False
-
-
-@measure("reads-graph-input", "whether it reads a graph input")
-def reads_graph_input(node: Node) -> bool:
-    """Whether the first input is an input of the model."""
-    return node.inputs[0].is_input and node.graph.owner is None
 
 
 @measure("follows-its-kind", "whether it follows another of its kind")

@@ -1,10 +1,16 @@
-"""Attributes, and the inputs that stand for attributes."""
+"""Attributes, the inputs that stand for attributes, and how the file spells them."""
 
 from typing import Any
 
 from onnxlint.graph.ir import Node
 from onnxlint.graph.operands import clip_bounds
 from onnxlint.registry import measure
+
+_USUAL_ACTIVATIONS = {
+    "RNN": ("tanh",),
+    "GRU": ("sigmoid", "tanh"),
+    "LSTM": ("sigmoid", "tanh", "tanh"),
+}
 
 
 @measure("param", "{}", shallow=True)
@@ -34,16 +40,22 @@ def attribute(node: Node, name: str) -> bool:
     return name in node.attrs
 
 
-@measure("opset", "the opset", shallow=True)
-def opset(node: Node) -> int:
-    """The version of the node's domain."""
-    return node.opset
+@measure("given-as-input", "whether {} is an input", shallow=True)
+def given_as_input(node: Node, name: str) -> bool:
+    """Whether the file states a parameter as an input."""
+    return bool(node.input(name))
 
 
-@measure("axis", "the axis", shallow=True)
-def axis(node: Node) -> int:
-    """The `axis` attribute, counted from the end: -1 is the last."""
-    return node.axis() - node.inputs[0].rank
+@measure("at-default", "whether {} has its default value", shallow=True)
+def at_default(node: Node, name: str) -> bool:
+    """Whether an attribute is left out, or equals ONNX's default."""
+    return node.schema is not None and node.param(name) == node.schema.defaults.get(name)
+
+
+@measure("empty-list-attributes", "the number of attributes that are empty lists", shallow=True)
+def empty_list_attributes(node: Node) -> int:
+    """How many attributes are lists without an entry."""
+    return sum(isinstance(value, tuple) and not value for value in node.attrs.values())
 
 
 @measure("clip-min", "the lower bound", shallow=True)
@@ -58,11 +70,23 @@ def clip_max(node: Node) -> float:
     return clip_bounds(node)[1]
 
 
-@measure("name-bytes", "the length of a name in bytes")
-def name_bytes(node: Node) -> int:
-    """The longest name of the node or of a tensor that it touches."""
-    longest = len(node.name.encode())
-    for value in (*node.inputs, *node.outputs):
-        if len(value.name) * 4 > longest:
-            longest = max(longest, len(value.name.encode()))
-    return longest
+@measure("pad-value", "the fill value", shallow=True)
+def pad_value(node: Node) -> object:
+    """What a Pad fills with, if it says."""
+    return node.attrs.get("value", node.param("constant_value"))
+
+
+@measure("size-is-odd", "whether size is odd", shallow=True)
+def size_is_odd(node: Node) -> bool:
+    """Whether an LRN's window has a middle."""
+    return bool(node.param("size") % 2)
+
+
+@measure("cell-changes", "an attribute that changes the cell", shallow=True)
+def cell_changes(node: Node) -> tuple[str, ...]:
+    """The attributes by which an RNN, GRU or LSTM departs from the default cell."""
+    flags = ("clip", "input_forget", "layout", "linear_before_reset")
+    changed = tuple(name for name in flags if node.attrs.get(name))
+    given = tuple(map(str.lower, node.attrs.get("activations", ())))
+    usual = _USUAL_ACTIVATIONS.get(node.op, ())
+    return changed if given in ((), usual, usual * 2) else ("activations", *changed)

@@ -6,7 +6,7 @@ from onnxlint.graph.operands import slice_axes
 from onnxlint.registry import rewrite
 
 from ..measures.neighbours import constant_shape, inner_concats, inner_slice
-from ..measures.nodes import is_empty
+from ..measures.shapes import is_empty
 from .layout import with_attributes
 
 

@@ -307,7 +307,10 @@ HINTS = {
 }
 
 
-@pytest.mark.parametrize("name", load_target("ascend").rules["tuning-hint"].hints)
+RULES = load_target("ascend").rules
+
+
+@pytest.mark.parametrize("name", RULES["slow-operator"].cases | RULES["risky-operator"].cases)
 def test_each_hint_divides_at_its_limit(name):
     assert [finding.check for finding in report(HINTS[name](True))] == [name]
     assert report(HINTS[name](False)) == []
