@@ -81,7 +81,9 @@ class Survey:
                 break
             found = list(check(node, settings, self))
             if found and rule.waived_when_fused:
-                pattern = next((p for p in self.target.patterns if p.around(node)), None)
+                pattern = next(
+                    (p for p in self.target.patterns_with(node.op) if p.around(node)), None
+                )
                 found = self._when_fused(found, pattern) if pattern else found
             problems += found
         return problems

@@ -64,12 +64,12 @@ class Search:
 
     def best(self, node: Node, attempt: Attempt) -> Draft | None:
         # For advice alone, a draft must leave nothing to advise, or rewrites could go in circles.
-        strict = attempt.stage in (Stage.FUSE, Stage.LOWER) and attempt.opset == node.opset
-        strict = strict and not any(p.is_serious and not p.muted for p in self._judge(node))
+        is_lowering = attempt.stage in (Stage.FUSE, Stage.LOWER)
+        severities = {p.severity for p in self._judge(node) if not p.muted} if is_lowering else ()
+        strict = is_lowering and attempt.opset == node.opset and {"advice"}.issuperset(severities)
         attempt.effort, attempt.dead_ends = 0, set()
         draft = self._best(node, _Level(attempt, strict))
-        is_error = any(p.severity == "error" and not p.muted for p in self._judge(node))
-        if draft is None and is_error and attempt.stage == Stage.LOWER:
+        if draft is None and "error" in severities and attempt.stage == Stage.LOWER:
             attempt.effort = 0
             draft = self._best(node, _Level(attempt, strict, lenient=True))
         return draft

@@ -72,6 +72,7 @@ class _Importer:
         self.model, self.freeze_defaults = model, freeze_defaults
         self.functions = {function_key(function): function for function in model.proto.functions}
         self.expanded_nodes = 0
+        self._function_sizes: dict[object, int] = {}
 
     def breach(self, message: str, node: Node | None = None, repair: str | None = None) -> None:
         self.model.breaches.append(Breach(message, node, repair))
@@ -189,7 +190,7 @@ class _Importer:
         if len(call.inputs) > len(function.input) or len(call.outputs) > len(function.output):
             return self.breach(f"'{function.name}' has fewer inputs or outputs than this", call)
         self.expanded_nodes += len(function.node) + 1
-        if self.expanded_nodes > MAX_EXPANDED_NODES:
+        if max(self.expanded_nodes, self._expanded_size([call.proto])) > MAX_EXPANDED_NODES:
             raise OnnxlintError(f"its functions expand to over {MAX_EXPANDED_NODES:,} nodes")
         body = GraphProto(name=function.name, node=function.node)
         for name in function.output:
@@ -202,6 +203,18 @@ class _Importer:
         for node in call.expansion.walk():
             node.name = f"{call.label}/{node.label}"
         return None
+
+    def _expanded_size(self, nodes: Iterable[NodeProto], depth: int = 0) -> int:
+        """Counted before anything is built, since functions that call twice grow as 2**depth."""
+        size, sizes = 0, self._function_sizes
+        for node in nodes if depth <= MAX_NESTING else ():
+            if (key := call_key(node)) in self.functions and key not in sizes:
+                sizes[key] = 0  # What a function counts for inside itself.
+                sizes[key] = self._expanded_size(self.functions[key].node, depth + 1)
+            bodies = (graph for a in node.attribute for graph in (a.g, *a.graphs) if graph.node)
+            inside = sum(self._expanded_size(body.node, depth + 1) for body in bodies)
+            size += 1 + sizes.get(key, 0) + inside
+        return size
 
     def _link_in_order(self, graph: Graph, nodes: list[Node]) -> None:
         ordered, early, cyclic = topological_order(nodes)

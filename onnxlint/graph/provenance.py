@@ -19,6 +19,9 @@ class Frame:
     line: int
     code: str
 
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.code}".removesuffix(": ")
+
 
 def user_frame(node: Node) -> Frame | None:
     """The innermost frame outside installed packages; failing that, outside the framework."""

@@ -46,6 +46,7 @@ class Target:
         """The tensors behind which the toolchain puts its own post-processing."""
         self.rows_left: dict[Hashable, list[Row]] = {}
         """For a kind of node, the rows that one like it did not pass, or that look further."""
+        self._patterns_by_op: dict[str, list[CompiledPattern]] = {}
         self._later: dict[str, Target] = {}
         self.rules: dict[str, Any] = {}
         """The settings of each rule in force."""
@@ -74,6 +75,11 @@ class Target:
         with self._row("prefer"):
             for name in table.prefer:
                 _known(name, registry().rewrites, "rewrite")
+
+    def patterns_with(self, op: str) -> list[CompiledPattern]:
+        if op not in self._patterns_by_op:
+            self._patterns_by_op[op] = [pattern for pattern in self.patterns if op in pattern.ops]
+        return self._patterns_by_op[op]
 
     def options_for(self, role: Role) -> list[str]:
         return [name for name, option in self.table.options.items() if option.role == role]

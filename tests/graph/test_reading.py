@@ -56,9 +56,11 @@ def test_check_reads_no_large_weight(place, tmp_path, monkeypatch):
         node = onnx.helper.make_node("Constant", [], ["w"], value=model.graph.initializer.pop())
         model.graph.node.insert(0, node)
     path = save(model, tmp_path / "m.onnx", save_as_external_data=place == "external")
-    monkeypatch.setattr(ByteRange, "read", lambda _: pytest.fail("a weight was read"))
+    lengths, read = [0], ByteRange.read
+    monkeypatch.setattr(ByteRange, "read", lambda self: lengths.append(len(self)) or read(self))
     assert open_session(path).skeleton.proto.ByteSize() < 1000
     assert [f.fixable for f in check(path).findings if f.op_type == "Conv"] == [True]
+    assert max(lengths) == 0
 
 
 def test_shape_arithmetic_is_carried_through():
