@@ -1,15 +1,19 @@
 """Run a model in onnxruntime, exactly as it is written."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from onnxlint.errors import first_line
-
 # onnxruntime otherwise refuses a new opset even when it has every operator in the model.
 os.environ.setdefault("ALLOW_RELEASED_ONNX_OPSET_ONLY", "0")
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+# Many messages begin with the C++ file and the signature of the function that threw.
+_THROWER = re.compile(
+    r"\S+\.(?:cc|h):\d+ (?:[^\s(]+ ){0,4}[^\s(]+(?:\((?:[^()]|\([^()]*\))*\))+"
+    r"(?: const)?(?: \[with [^\]]*\])? "
+)
 
 
 class CannotRun(Exception):
@@ -79,5 +83,6 @@ class Runner:
 
 
 def _reason(error: Exception) -> str:
-    reason = first_line(error).split(" : ", 3)[-1]
+    line = str(error).strip().partition("\n")[0] or type(error).__name__
+    reason = _THROWER.sub("", line.split(" : ", 3)[-1])
     return reason.split(" failed:", 1)[-1].strip()[:200]

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import ModelProto, NodeProto, helper
@@ -22,15 +22,11 @@ from onnxlint.graph.tensor import is_float, is_known_dtype
 from onnxlint.session import Session
 from onnxlint.verify.difference import difference
 from onnxlint.verify.runtime import CannotRun, Runner, TooSlow
-from onnxlint.verify.samples import INTEGER_RANGES, OPEN_SIZES, expected_switches, sample
+from onnxlint.verify.samples import INTEGER_RANGES, OPEN_SIZES, expected_switches, nudged, sample
 from onnxlint.words import byte_size
 
 Tensors = dict[str, Any]
-Trial = tuple[Tensors, Tensors]
-"""Inputs, and what the original makes of them."""
 
-# How many times further than a nudge of its input moves the original a result may lie.
-INSTABILITY_MARGIN = 100
 LONGEST_RUN_SECONDS = 600.0
 _RANDOM = ("RandomNormal", "RandomUniform", "Multinomial", "Bernoulli")
 
@@ -39,7 +35,47 @@ class Inconclusive(Exception):
     """The run from end to end shows nothing, either way."""
 
 
-def accepted_trials(old: Runner, inputs: list[Value]) -> list[Trial]:
+class Batch(NamedTuple):
+    """Sets of inputs that are judged together, and what the original makes of each."""
+
+    feeds: list[Tensors]
+    expected: list[Tensors]
+    is_given: bool
+
+
+def run_original(
+    original: Skeleton, probes: Collection[str], inputs: list[Value], given: Tensors | None
+) -> list[Batch]:
+    """Its results on the user's inputs first, then on noise. One of the two is enough."""
+    batches: list[Batch] = []
+    try:
+        with whole_runner(original, probes, lenient=True) as old:
+            if given is not None:
+                batches.append(_on_given(old, given))
+            batches.append(_on_noise(old, inputs))
+    except CannotRun as error:
+        if not batches:
+            raise Inconclusive(f"onnxruntime cannot run the original ({error})") from error
+    return batches
+
+
+def run_nudged(original: Skeleton, probes: Collection[str], batch: Batch) -> list[Tensors]:
+    """Its results once every input has moved by one unit in the last place."""
+    try:
+        with whole_runner(original, probes, lenient=True) as old:
+            return [old.run({n: nudged(x) for n, x in each.items()}) for each in batch.feeds]
+    except (CannotRun, Inconclusive):
+        return batch.expected  # Then nothing excuses a difference.
+
+
+def _on_given(old: Runner, given: Tensors) -> Batch:
+    try:
+        return Batch([given], [old.run(given)], is_given=True)
+    except CannotRun as error:
+        raise OnnxlintError(f"the original fails on --verify-inputs: {error}") from error
+
+
+def _on_noise(old: Runner, inputs: list[Value]) -> Batch:
     is_open = not all(value.is_static for value in inputs)
     has_integers = not all(is_float(value.dtype) for value in inputs)
     ranges = INTEGER_RANGES[1:] if has_integers else INTEGER_RANGES[:1]
@@ -51,7 +87,7 @@ def accepted_trials(old: Runner, inputs: list[Value]) -> list[Trial]:
         try:
             feeds = [{v.name: sample(v, rng, integers, size) for v in inputs} for _ in range(2)]
             feeds = [each | switches for each in feeds]
-            return [(each, old.run(each)) for each in feeds]
+            return Batch(feeds, list(map(old.run, feeds)), is_given=False)
         except TooSlow:
             raise
         except CannotRun as error:

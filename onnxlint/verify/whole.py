@@ -1,7 +1,6 @@
 """Compare the written model with the original, end to end."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from onnxlint.errors import OnnxlintError
 from onnxlint.fixing.fixer import Journal
@@ -12,16 +11,15 @@ from onnxlint.results import Verification
 from onnxlint.session import Session
 from onnxlint.verify.difference import Difference, difference
 from onnxlint.verify.local import LocalChecker
-from onnxlint.verify.runtime import CannotRun, Runner
-from onnxlint.verify.samples import nudged
+from onnxlint.verify.runtime import CannotRun
 from onnxlint.verify.trials import (
-    INSTABILITY_MARGIN,
+    Batch,
     Inconclusive,
     Tensors,
-    Trial,
-    accepted_trials,
     is_flat,
     require_memory,
+    run_nudged,
+    run_original,
     whole_runner,
 )
 from onnxlint.words import count, listing
@@ -34,6 +32,12 @@ _AMPLIFIERS = frozenset(
 # Their output can hide a change of their input: it saturates, or is dwarfed by its neighbours.
 _CONCEALERS = frozenset("Sigmoid HardSigmoid Tanh Softmax Clip Concat".split())
 _PROBED_ELEMENTS = 1 << 25
+# How many times further than a nudge of its input moves the original a result may lie.
+_INSTABILITY_MARGIN = 100
+
+
+Gaps = Mapping[str, Difference]
+"""By the name of the tensor."""
 
 
 class Differs(OnnxlintError):
@@ -42,13 +46,6 @@ class Differs(OnnxlintError):
     def __init__(self, reason: str) -> None:
         super().__init__(f"nothing was written: {reason}")
         self.reason = reason
-
-
-class _Batch(NamedTuple):
-    """Trials that are judged together."""
-
-    trials: list[Trial]
-    is_given: bool
 
 
 def compare_models(
@@ -118,14 +115,11 @@ class Comparison:
     def run(self) -> None:
         """Raises Differs if rounding cannot explain a difference, and Inconclusive in doubt."""
         require_memory(self._original)
-        try:
-            with whole_runner(self._original.skeleton, self._probes, lenient=True) as old:
-                batches = list(self._batches(old))
-        except CannotRun as error:
-            raise Inconclusive(f"onnxruntime cannot run the original ({error})") from error
+        original, inputs = self._original.skeleton, self._new.model.inputs
+        batches = run_original(original, self._probes, inputs, self._given)
         try:
             with whole_runner(self._new.skeleton, self._probes) as new:
-                results = [[new.run(feeds) for feeds, _ in batch.trials] for batch in batches]
+                results = [list(map(new.run, batch.feeds)) for batch in batches]
         except CannotRun as error:
             raise Differs(f"the result does not run: {error}") from error
         doubts = []
@@ -138,67 +132,33 @@ class Comparison:
         if doubts and doubts[0][0] is batches[0]:
             raise doubts[0][1]
 
-    def _batches(self, old: Runner) -> Iterator[_Batch]:
-        if self._given is not None:
-            try:
-                yield _Batch([(self._given, old.run(self._given))], is_given=True)
-            except CannotRun as error:
-                raise OnnxlintError(f"the original fails on --verify-inputs: {error}") from error
-        try:
-            yield _Batch(accepted_trials(old, self._new.model.inputs), is_given=False)
-        except CannotRun:
-            if self._given is None:
-                raise
-
-    def _judge(self, batch: _Batch, actual: list[Tensors]) -> None:
-        expected = [result for _, result in batch.trials]
-        gaps = self._gaps(expected, actual)
-        if wrong := [
-            n for n, gap in gaps.items() if not gap.is_within(self._fidelity, whole_model=True)
-        ]:
+    def _judge(self, batch: Batch, actual: list[Tensors]) -> None:
+        gaps = self._gaps(batch.expected, actual)
+        if wrong := beyond_tolerance(gaps, self._fidelity):
             self._explain(wrong, gaps, batch)
         errors = [gaps[name].error for name in self._outputs]
         self.max_error = max([self.max_error or 0.0, *errors])
         is_noise = not batch.is_given and self._new.model.inputs
-        if is_noise and all(is_flat(expected, name) for name in self._outputs):
+        if is_noise and all(is_flat(batch.expected, name) for name in self._outputs):
             raise Inconclusive("the original gives a constant output on noise")
 
-    def _gaps(self, expected: list[Tensors], actual: list[Tensors]) -> dict[str, Difference]:
+    def _gaps(self, expected: list[Tensors], actual: list[Tensors]) -> Gaps:
         if missing := [name for name in self._outputs if name not in expected[0]]:
             raise Differs(f"the original has no output '{missing[0]}'")
-        return {
-            name: difference([each[name] for each in expected], [each[name] for each in actual])
-            for name in (*self._outputs, *self._probes)
-        }
+        return gaps_between(expected, actual, (*self._outputs, *self._probes))
 
-    def _explain(self, wrong: list[str], gaps: dict[str, Difference], batch: _Batch) -> None:
+    def _explain(self, wrong: Gaps, gaps: Gaps, batch: Batch) -> None:
         """Raise a doubt if rounding accounts for every difference, else an error."""
         amplified = self._amplified(gaps)
-        if not (unexplained := [name for name in wrong if name not in amplified]):
+        if not (unexplained := {name: gap for name, gap in wrong.items() if name not in amplified}):
             raise Inconclusive(
                 f"{listing(wrong, 2)} differ after operators such as ArgMax or TopK, "
                 "which amplify rounding; their inputs match"
             )
-        noise = self._gaps([result for _, result in batch.trials], self._nudged_results(batch))
-        for name in unexplained:
-            # One unit of float16 is large already.
-            margin = INSTABILITY_MARGIN / (20 if gaps[name].float_width == 2 else 1)
-            if gaps[name].error > margin * noise[name].error:
-                inputs = " on --verify-inputs" if batch.is_given else ""
-                raise Differs(f"'{name}' differs from the original{inputs} {gaps[name]}")
-        name = unexplained[0]
-        raise Inconclusive(
-            f"the original is unstable: a 1-ulp change of input moves '{name}' {noise[name]}"
-        )
+        moved = run_nudged(self._original.skeleton, self._probes, batch)
+        raise instability(unexplained, self._gaps(batch.expected, moved), batch)
 
-    def _nudged_results(self, batch: _Batch) -> list[Tensors]:
-        try:
-            with whole_runner(self._original.skeleton, self._probes, lenient=True) as old:
-                return [old.run({n: nudged(x) for n, x in f.items()}) for f, _ in batch.trials]
-        except (CannotRun, Inconclusive):
-            return [result for _, result in batch.trials]  # Then nothing excuses the difference.
-
-    def _amplified(self, gaps: dict[str, Difference]) -> set[str]:
+    def _amplified(self, gaps: Gaps) -> set[str]:
         """The tensors behind an amplifier that rounding may have tipped over."""
 
         def may_differ(values: Iterable[Value]) -> bool:
@@ -211,6 +171,31 @@ class Comparison:
 
         rounds = self._fidelity > Fidelity.EXACT
         return behind_amplifiers(self._nodes, has_tipped) if rounds else set()
+
+
+def gaps_between(expected: list[Tensors], actual: list[Tensors], names: Iterable[str]) -> Gaps:
+    return {
+        name: difference([each[name] for each in expected], [each[name] for each in actual])
+        for name in names
+    }
+
+
+def beyond_tolerance(gaps: Gaps, fidelity: Fidelity) -> Gaps:
+    return {n: gap for n, gap in gaps.items() if not gap.is_within(fidelity, whole_model=True)}
+
+
+def instability(wrong: Gaps, noise: Gaps, batch: Batch) -> Inconclusive:
+    """The doubt, where a nudge moves the original about as far. Otherwise this raises."""
+    for name, gap in wrong.items():
+        # One unit of float16 is large already.
+        margin = _INSTABILITY_MARGIN / (20 if gap.float_width == 2 else 1)
+        if gap.error > margin * noise[name].error:
+            inputs = " on --verify-inputs" if batch.is_given else ""
+            raise Differs(f"'{name}' differs from the original{inputs} {gap}")
+    name = next(iter(wrong))
+    return Inconclusive(
+        f"the original is unstable: a 1-ulp change of input moves '{name}' {noise[name]}"
+    )
 
 
 def behind_amplifiers(
