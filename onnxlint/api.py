@@ -94,16 +94,15 @@ def fix(
     Raises OnnxlintError, with nothing written, where `check` would, where the model is too broken
     to rewrite, and where the fixed model computes something else.
     """
-    from onnxlint.repair import fix_model
+    from onnxlint.repair import fix_model, why_unfixable
 
     if external_data not in (layouts := get_args(_ExternalData)):
         hint = did_you_mean(str(external_data), layouts)
         raise OnnxlintError(f"external_data cannot be {external_data!r}{hint}")
     settings = _settings(input_shapes, select, ignore, prefer, unsafe_fixes)
     session = _open(model, target, options, settings)
-    if blocker := session.blocker():
-        where = f"node '{blocker.node.label}': " if blocker.node else ""
-        raise OnnxlintError(f"the model cannot be fixed: {blocker.rule}: {where}{blocker.message}")
+    if reason := why_unfixable(session):
+        raise OnnxlintError(reason)
     source = session.origin if isinstance(session.origin, Path) else None
     destination = None if output is None else Path(output)
     if source and destination and destination.exists() and destination.samefile(source):

@@ -46,9 +46,7 @@ def fix_model(session: Session, settings: FixSettings, progress: Progress = SILE
 def _fix(original: Session, settings: FixSettings, progress: Progress) -> Result:
     destination = choose_destination(original, settings)
     before = partition_of(original.survey.placement)
-    if blocker := original.blocker():
-        where = f"node '{blocker.node.label}': " if blocker.node else ""
-        reason = f"nothing was written, because of {blocker.rule}: {where}{blocker.message}"
+    if reason := why_unfixable(original):
         if settings.output:
             raise OnnxlintError(reason)
         return replace(original.check(), fix=Fix([], [], Verification("skipped", reason=reason)))
@@ -88,6 +86,13 @@ def _fix(original: Session, settings: FixSettings, progress: Progress) -> Result
     return result
 
 
+def why_unfixable(session: Session) -> str | None:
+    if (blocker := session.blocker()) is None:
+        return None
+    where = f"node '{blocker.node.label}': " if blocker.node else ""
+    return f"the model cannot be fixed: {blocker.rule}: {where}{blocker.message}"
+
+
 def _report(original: Session, written: Result, summary: Fix) -> Result:
     """What the written file is like, under the name and input shapes of the original."""
     heading = original.result([])
@@ -104,8 +109,6 @@ def _report(original: Session, written: Result, summary: Fix) -> Result:
 def given_inputs(session: Session, settings: FixSettings) -> Tensors | None:
     if settings.verify_inputs is None:
         return None
-    if not settings.verify:
-        raise OnnxlintError("give only one of --verify-inputs and --no-verify")
     return read_inputs(settings.verify_inputs, session.model.inputs)
 
 
@@ -120,7 +123,7 @@ def _simplified(
         session, changes = simplify.simplify(session, verify=settings.verify, given=given)
     except simplify.NotSimplified as reason:
         return session, Journal(skipped={Skipped(simplify.NAME, None, str(reason)): None})
-    return session, Journal(changes, fidelity=Fidelity.ROUNDING if changes else Fidelity.EXACT)
+    return session, Journal(changes, fidelity=Fidelity.ROUNDING)
 
 
 def _allow_for_branches(verification: Verification, original: Session) -> Verification:
@@ -188,12 +191,14 @@ def _somewhere(destination: Path, dry_run: bool) -> Iterator[Path]:
         yield Path(folder, destination.name)
 
 
+def pinned_shapes(session: Session) -> list[Applied]:
+    shapes = listing(f"{value.name}: {value.type_text}" for value in session.model.pinned)
+    return [Applied("pin-input-shapes", None, detail=shapes)] if shapes else []
+
+
 def _requested_changes(original: Session, fixed: Session, settings: FixSettings) -> list[Applied]:
     """Changes that come from the user's flags and not from a finding."""
-    model, changes = original.model, []
-    if model.pinned:
-        shapes = listing(f"{value.name}: {value.type_text}" for value in model.pinned)
-        changes.append(Applied("pin-input-shapes", None, detail=shapes))
+    model, changes = original.model, pinned_shapes(original)
     if fixed.model.thawed:
         names = listing(sorted(value.name for value in fixed.model.thawed))
         changes.append(Applied("freeze-defaults", None, detail=f"no longer inputs: {names}"))

@@ -50,6 +50,7 @@ class FixSettings:
     simplify: bool = False
     partial_batch: Literal["split", "unroll"] | None = None
     outputs: Sequence[str] = ()
+    """Each is a tensor's name, or several with commas between them."""
     verify_inputs: Path | None = None
     tag: str | None = None
     """What stands for the target in NAME.TARGET.onnx, if not its name."""

@@ -40,7 +40,7 @@ def simplify(
     weights, before = session.model.weights, _export(session.model)
     proto, withheld = _slim(before, weights)
     if _wiring(proto.graph) == _wiring(before.graph):
-        return session, []
+        raise NotSimplified("onnxslim found nothing to simplify")
     skeleton = Skeleton(proto, weights, writer.serialized_size(proto, weights))
     simplified = Session(session.origin, session.target, session.settings, skeleton)
     if blocker := simplified.blocker():

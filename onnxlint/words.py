@@ -1,5 +1,6 @@
 """Numbers, lists and untrusted names as they appear in messages."""
 
+import textwrap
 from collections.abc import Iterable
 
 
@@ -29,3 +30,14 @@ def inert(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def wrapped(label: str, text: str) -> list[str]:
+    """The lines of a report's paragraph. `text` is untrusted, and no name is broken."""
+    return textwrap.wrap(
+        label + inert(text),
+        100,
+        subsequent_indent=" " * 6,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

@@ -17,8 +17,8 @@ from onnxlint.bisect.journal import Journal, fingerprint
 from onnxlint.bisect.search import minimize
 from onnxlint.bisect.subject import Shapes, open_subject
 from onnxlint.errors import OnnxlintError
-from onnxlint.files.reader import text_format
 from onnxlint.files.staging import Staging
+from onnxlint.files.text_formats import text_format
 from onnxlint.files.writer import Layout, stage_model
 from onnxlint.graph.ir import Node
 from onnxlint.words import count, listing

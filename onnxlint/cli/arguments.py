@@ -1,12 +1,48 @@
-"""Parse the values of flags."""
+"""The flags that several commands share, and the parsing of flags' values."""
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
 
-from onnxlint.config.values import parse_shape
+import click
+
+from onnxlint.cli import completion
+from onnxlint.config.values import parse_names, parse_shape
 from onnxlint.errors import OnnxlintError
 
+Command = Callable[..., int]
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
+
+
+def repeatable(
+    *names: str, metavar: str, help: str, complete: Any = None
+) -> Callable[[Command], Command]:
+    return click.option(*names, multiple=True, metavar=metavar, help=help, shell_complete=complete)
+
+
+PATH = click.Path(path_type=Path, readable=False)
+OPTIONS = repeatable(
+    "-O",
+    "--option",
+    "options",
+    metavar="KEY=VALUE",
+    help="A target's option; `onnxlint targets NAME` lists them.",
+    complete=completion.options,
+)
+INPUT_SHAPES = repeatable(
+    "--input-shape",
+    "input_shapes",
+    metavar="NAME=1x3x224x224",
+    help="The static shape of a dynamic input.",
+)
+
+
+def parse_targets(words: Iterable[str]) -> list[str]:
+    """Commas part targets, except in the path of a table."""
+    is_path = os.path.isfile
+    return [spec for w in words for spec in ([w] if is_path(w) else parse_names(w) or [w])]
 
 
 def parse_input_shapes(words: Iterable[str]) -> dict[str, tuple[int, ...]]:

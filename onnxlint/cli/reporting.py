@@ -9,8 +9,8 @@ import click
 
 from onnxlint.cli.console import print_report
 from onnxlint.cli.plan import Job
-from onnxlint.errors import OnnxlintError
-from onnxlint.files.staging import write_text
+from onnxlint.errors import OnnxlintError, first_line
+from onnxlint.files.staging import is_stream, write_text
 from onnxlint.report.github import render_github
 from onnxlint.report.json import render_json
 from onnxlint.report.text import render_text
@@ -23,20 +23,21 @@ class Reporter:
     def __init__(self, style: str, file: Path | None, verbose: bool, jobs: Sequence[Job]) -> None:
         self._style, self._verbose = style, verbose
         self._file = None if file == Path("-") else file
-        if self._file is not None:
+        if self._file is not None and not is_stream(self._file):
             _guard(self._file, jobs)
 
     def report(self, results: Sequence[Result], failures: Sequence[Failure]) -> None:
         if self._file is None:
             print_report(self._render(results, failures))
         elif results or not failures:
-            write_text(self._file, click.unstyle(self._render(results, failures)))
+            write = _write_stream if is_stream(self._file) else write_text
+            write(self._file, click.unstyle(self._render(results, failures)))
 
     def _render(self, results: Sequence[Result], failures: Sequence[Failure]) -> str:
         if self._style == "html":
             from onnxlint.report.html import render_html
 
-            return render_html(results)
+            return render_html(results, failures)
         if self._style == "sarif":
             from onnxlint.report.sarif import render_sarif
 
@@ -44,6 +45,14 @@ class Reporter:
         if self._style == "text":
             return render_text(results, self._verbose, failures)
         return (render_json if self._style == "json" else render_github)(results, failures)
+
+
+def _write_stream(path: Path, text: str) -> None:
+    try:
+        with suppress(BrokenPipeError), path.open("ab") as stream:
+            stream.write(text.encode("utf-8", "backslashreplace"))
+    except OSError as error:
+        raise OnnxlintError(f"cannot write {path}: {first_line(error)}") from error
 
 
 def _guard(path: Path, jobs: Sequence[Job]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from onnxlint.errors import OnnxlintError, did_you_mean
-from onnxlint.tables.files import locate
+from onnxlint.tables.files import BASE, locate
 from onnxlint.tables.options import option_name, settle_options
 from onnxlint.tables.schema import Table
 from onnxlint.tables.target import Target, load_table
@@ -55,6 +55,8 @@ class Targets:
             return f"the option '{key}' is for no target in use{did_you_mean(scope, names)}"
         known = {option for t in tables if scope in ("", t.name) for option in t.options}
         hint = did_you_mean(option_name(name), known) if known else "; it has none"
+        if names == [BASE]:
+            return f"the option '{key}' needs a target; name one with -t"
         if len(names) == 1 or dot:
             return f"'{scope or names[0]}' has no option '{name}'{hint}"
         return f"no target has the option '{key}'{hint if known else ''}"

@@ -14,8 +14,7 @@ from onnxlint.files import wire
 from onnxlint.files.debug_text import is_debug_key
 from onnxlint.files.payload import RAW_DATA, ByteRange, Source
 from onnxlint.files.sniff import HEAD, recognise
-from onnxlint.files.text_formats import parse_text
-from onnxlint.files.text_formats import text_format as text_format
+from onnxlint.files.text_formats import parse_text, text_format
 from onnxlint.files.weights import SMALL, Weights
 from onnxlint.words import byte_size
 

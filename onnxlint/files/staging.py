@@ -14,6 +14,7 @@ from typing import BinaryIO, Self
 from onnxlint.errors import OnnxlintError, first_line
 
 _TEMPORARY = re.compile(r"\.onnxlint-(\d+)-\w+\.tmp")
+_DESCRIPTOR = re.compile(r"/dev/std(in|out|err)|/(dev|proc/[^/]+)/fd/\d+")
 _COMPARE_STEP = 1 << 20
 
 
@@ -27,7 +28,7 @@ class Staging:
         self._renamed: Path | None = None
 
     def __enter__(self) -> Self:
-        if self._replaces and not self.destination.is_file():
+        if self._replaces and (self.destination.is_dir() or is_stream(self.destination)):
             raise OnnxlintError(f"cannot write {self.destination}: it is not a regular file")
         _sweep(self.destination.parent)
         return self
@@ -85,6 +86,14 @@ class Staging:
         temporary.stat()  # If it were gone already, it would pass for renamed.
         self._renamed = temporary
         temporary.replace(self.destination)
+
+
+def is_stream(path: Path) -> bool:
+    """A pipe, a device, or a name such as /dev/stdout, whatever file that is redirected to."""
+    with suppress(OSError):
+        is_descriptor = _DESCRIPTOR.fullmatch(os.path.abspath(path))  # noqa: PTH100
+        return bool(is_descriptor) or (path.exists() and not (path.is_file() or path.is_dir()))
+    return False
 
 
 def is_plain_file(path: Path) -> bool:

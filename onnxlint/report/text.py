@@ -1,7 +1,6 @@
 """The report for people. Like findings share one entry, and a long tail gets a line each."""
 
 import re
-import textwrap
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
@@ -9,12 +8,11 @@ from click import style
 
 from onnxlint.report.overview import COLOURS, overview, severity_counts
 from onnxlint.results import IN_MEMORY, SEVERITIES, Failure, Finding, Fix, Partition, Result
-from onnxlint.words import count, inert, listing
+from onnxlint.words import count, inert, listing, wrapped
 
 _FULL_ENTRIES = 6
 _BRIEF_ENTRIES = 20
 _NODES_SHOWN = 3
-_WIDTH = 100
 _FOLDING = "fold-constants"
 # GitHub's runner obeys a line that begins with two colons, even an indented one.
 _CI_COMMAND = re.compile(r"^((?: |\x1b\[[0-9;]*m)*)::", re.MULTILINE)
@@ -48,7 +46,7 @@ def _result(result: Result, verbose: bool) -> Iterator[str]:
     if groups or (result.fix and result.fix.applied):
         yield ""
     for note in result.notes:
-        yield from _wrapped("Note: ", note)
+        yield from wrapped("Note: ", note)
     if result.fix is not None:
         yield from _outcome(result.fix, result.path == IN_MEMORY)
     yield from _first_step(result.findings)
@@ -138,7 +136,7 @@ def _entry(group: Group, verbose: bool) -> Iterator[str]:
         ("evidence", f"{first.evidence}; {first.source}"),
     ):
         if text:
-            yield from _wrapped(f"    = {label}: ", text)
+            yield from wrapped(f"    = {label}: ", text)
 
 
 def _nodes(shown: Group, with_messages: bool) -> Iterator[str]:
@@ -149,16 +147,6 @@ def _nodes(shown: Group, with_messages: bool) -> Iterator[str]:
             yield f"      {inert(finding.message)}"
         if finding.location and (index == 0 or finding.location != shown[index - 1].location):
             yield "      " + inert(": ".join(filter(None, (finding.location, finding.code))))
-
-
-def _wrapped(label: str, text: str) -> list[str]:
-    return textwrap.wrap(
-        label + inert(text),
-        _WIDTH,
-        subsequent_indent=" " * 6,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
 
 
 def _brief_entries(groups: Sequence[Group]) -> Iterator[str]:
@@ -227,14 +215,14 @@ def _outcome(fix: Fix, is_in_memory: bool) -> Iterator[str]:
     if fix.outputs:
         yield f"Wrote {inert(', '.join([*fix.outputs, *fix.data_files]))}."
     elif not fix.applied:
-        yield from _wrapped("Wrote nothing: ", f"{check.reason}.")
+        yield from wrapped("Wrote nothing: ", f"{check.reason}.")
         return
     elif not is_in_memory:
         yield "Wrote nothing: this is a dry run."
     parts = [check.reason] if check.reason else []
     if check.max_abs_error is not None:
         parts.append(f"the largest error is {check.max_abs_error:.2g}")
-    yield from _wrapped(f"Verification {check.status}: ", f"{'; '.join(parts)}.")
+    yield from wrapped(f"Verification {check.status}: ", f"{'; '.join(parts)}.")
 
 
 def _tally(result: Result) -> str:

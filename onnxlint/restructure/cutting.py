@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
+from onnxlint.config.values import parse_names
 from onnxlint.errors import OnnxlintError, did_you_mean
 from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.model import Model
@@ -14,6 +15,14 @@ def tensors_by_name(model: Model) -> dict[str, Value]:
     return {value.name: value for value in (*model.inputs, *computed)}
 
 
+def names_to_cut_at(model: Model, words: Iterable[str]) -> list[str]:
+    """The names in `--outputs`, which may hold commas. Empty if the model ends there already."""
+    tensors = tensors_by_name(model)
+    given = (name for w in words for name in ([w] if w in tensors else parse_names(w)))
+    names = list(dict.fromkeys(given))
+    return [] if names == [value.name for value in model.graph.outputs] else names
+
+
 def find_outputs(model: Model, names: Iterable[str]) -> list[Value]:
     """The tensors that a user named."""
     tensors = tensors_by_name(model)
@@ -24,7 +33,7 @@ def find_outputs(model: Model, names: Iterable[str]) -> list[Value]:
             raise OnnxlintError(f"--outputs: '{name}' is an input, so no node would be left")
         if not is_typed(tensors[name]):
             raise OnnxlintError(f"--outputs: the type of '{name}' is not known")
-    return [tensors[name] for name in dict.fromkeys(names)]
+    return [tensors[name] for name in names]
 
 
 def _why_not_found(model: Model, name: str, tensors: Iterable[str]) -> str:

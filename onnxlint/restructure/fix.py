@@ -19,10 +19,16 @@ from onnxlint.graph.exporter import export_model
 from onnxlint.graph.importer import import_model
 from onnxlint.graph.model import Model
 from onnxlint.progress import Progress
-from onnxlint.repair import choose_destination, fix_model, given_inputs
+from onnxlint.repair import (
+    choose_destination,
+    fix_model,
+    given_inputs,
+    pinned_shapes,
+    why_unfixable,
+)
 from onnxlint.restructure import split, unroll
 from onnxlint.restructure.chain import Chain
-from onnxlint.restructure.cutting import find_outputs, keep_between
+from onnxlint.restructure.cutting import find_outputs, keep_between, names_to_cut_at
 from onnxlint.restructure.options import choose_target, remedies_of
 from onnxlint.restructure.parts import NothingToDo, Part, Plan
 from onnxlint.restructure.sharing import share_new_weights
@@ -36,8 +42,11 @@ def fix_restructured(session: Session, settings: FixSettings, progress: Progress
     if settings.in_place and settings.partial_batch == "split":
         raise OnnxlintError("--partial-batch split writes two files, so it cannot work --in-place")
     destination = choose_destination(session, settings)
-    if blocker := session.blocker():
-        raise OnnxlintError(f"nothing was written, because of {blocker.rule}: {blocker.message}")
+    if obstacle := why_unfixable(session):
+        raise OnnxlintError(obstacle)
+    settings = replace(settings, outputs=names_to_cut_at(session.model, settings.outputs))
+    if not settings.outputs and not settings.partial_batch:
+        return fix_model(session, settings, progress)
     given = given_inputs(session, settings)
     try:
         plan = _plan(session, settings)
@@ -83,7 +92,7 @@ def fix_restructured(session: Session, settings: FixSettings, progress: Progress
 def _plan(session: Session, settings: FixSettings) -> Plan:
     open_model = partial(_open, session, settings.outputs)
     if settings.partial_batch is None:
-        plan = Plan([Part(open_model())], list(dict.fromkeys(settings.outputs)))
+        plan = Plan([Part(open_model())], list(settings.outputs))
     elif value := next((v for v in session.model.inputs if not v.is_static), None):
         raise OnnxlintError(
             f"--partial-batch needs static shapes, and the input '{value.name}' is "
@@ -95,9 +104,7 @@ def _plan(session: Session, settings: FixSettings) -> Plan:
         plan = unroll.unroll(open_model())
     if settings.outputs:
         plan.changes.insert(0, _describe_cut(session.model, open_model()))
-    if pinned := session.model.pinned:
-        shapes = listing(f"{value.name}: {value.type_text}" for value in pinned)
-        plan.changes.insert(0, Applied("pin-input-shapes", None, detail=shapes))
+    plan.changes[:0] = pinned_shapes(session)
     return plan
 
 

@@ -60,6 +60,7 @@ class Triage:
     unexplained: list[Line]
     symptoms: list[Symptom]
     model: str | None = None
+    """The model's path and input shapes, as words of a shell command."""
     comparison: Comparison | None = None
     notes: list[str] = field(default_factory=list)
 

@@ -1,7 +1,7 @@
 """With `--model`: run the rules that each diagnosis points to, and name the nodes."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -34,13 +34,17 @@ class Request:
     options: Options = field(default_factory=dict)
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
+    def shape_flags(self) -> Iterator[str]:
+        for name, shape in self.input_shapes.items():
+            yield from ("--input-shape", f"{name}={'x'.join(map(str, shape)) or '[]'}")
+
 
 def examine(triage: Triage, scanner: Scanner, accounts: Accounts, request: Request) -> None:
     try:
         read_skeleton(request.model)
     except OnnxlintError as error:
         raise OnnxlintError(f"{request.model}: {error}") from error
-    triage.model = str(request.model)
+    triage.model = shlex.join([str(request.model), *request.shape_flags()])
     for vendor in triage.titles:
         diagnoses = [d for d in triage.diagnoses if d.target == vendor]
         if not diagnoses and vendor not in accounts:
@@ -103,6 +107,7 @@ class _Examiner:
             session = self.open(message.options)
             findings = self.open(message.options).check().findings
             self._checked[flags] = NodeNames(session.survey.nodes), findings
+            self._note_open_inputs(session)
         names, findings = self._checked[flags]
         named = self._named_nodes(diagnosis, names)
         if message.rules:
@@ -122,6 +127,14 @@ class _Examiner:
                 place = f"{frame.file}:{frame.line}: {frame.code}"
                 diagnosis.locations[label] = place.removesuffix(": ")
 
+    def _note_open_inputs(self, session: Session) -> None:
+        """A rule cannot see a batch or a size that the file leaves open."""
+        loose = [v for v in session.model.inputs if v.container is None and not v.is_static]
+        types = listing(f"'{value.name}' is {value.type_text}" for value in loose)
+        note = f"the input {types}; pass the compiled shape with --input-shape, or nodes are missed"
+        if loose and note not in self._notes:
+            self._notes.append(note)
+
     def _named_nodes(self, diagnosis: Diagnosis, names: NodeNames) -> list[Node]:
         sighting = diagnosis.sighting
         resolved = {name: names.resolve(name) for name in sighting.nodes}
@@ -138,9 +151,7 @@ class _Examiner:
         words = ["-t", self._spec]
         for key, value in self._options(implied).items():
             words += ("-O", f"{key}={value}")
-        for name, shape in self._request.input_shapes.items():
-            words += ("--input-shape", f"{name}={'x'.join(map(str, shape)) or '[]'}")
-        return shlex.join(words)
+        return shlex.join([*words, *self._request.shape_flags()])
 
 
 def _relevant(findings: list[Finding], diagnosis: Diagnosis, named: set[str]) -> list[Finding]:

@@ -1,8 +1,6 @@
 """The reports of `triage`. Scripts rely on the JSON's names: add to them, never rename them."""
 
-import json
 import shlex
-import textwrap
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
@@ -10,9 +8,10 @@ from typing import Any
 from click import style
 
 from onnxlint import __version__
+from onnxlint.report.json import dump_json
 from onnxlint.triage.diagnosis import Comparison, Diagnosis, Triage
 from onnxlint.triage.scanner import Line, Sighting
-from onnxlint.words import count, inert
+from onnxlint.words import count, inert, wrapped
 
 SCHEMA_VERSION = 1
 _BLAME = {
@@ -34,7 +33,7 @@ def render_json(triage: Triage) -> str:
         "comparison": triage.comparison and asdict(triage.comparison),
         "notes": triage.notes,
     }
-    return json.dumps(report, indent=2) + "\n"
+    return dump_json(report)
 
 
 def _diagnosis_json(diagnosis: Diagnosis) -> dict[str, Any]:
@@ -92,14 +91,14 @@ def _lines(triage: Triage, verbose: bool) -> Iterator[str]:
         yield ""
         yield "Trouble that leaves no message:"
         for symptom in triage.symptoms:
-            yield from _wrapped(
+            yield from wrapped(
                 "  - ", f"{symptom.symptom}: {symptom.remedy}{_BLAME[symptom.graph]}"
             )
     if triage.comparison:
         yield ""
         yield from _comparison(triage.comparison)
     for note in triage.notes:
-        yield from _wrapped("Note: ", f"{note}.")
+        yield from wrapped("Note: ", f"{note}.")
     if triage.model is None and any(d.sighting.message.rules for d in triage.diagnoses):
         yield ""
         yield "Pass --model to find the nodes and get the command that fixes them."
@@ -114,23 +113,23 @@ def _entry(diagnosis: Diagnosis, is_first: bool, model: str | None, verbose: boo
     yield f"{style(label, fg=colour, bold=True)}: {_cause(diagnosis)}"
     yield _quoted(sighting.first, sighting)
     yield from _nodes(diagnosis, verbose)
-    yield from _wrapped("    = remedy: ", message.remedy)
+    yield from wrapped("    = remedy: ", message.remedy)
     for note in diagnosis.notes:
-        yield from _wrapped("    = note: ", note)
+        yield from wrapped("    = note: ", note)
     if diagnosis.command:
         yield f"    = run: {inert(diagnosis.command)}"
     elif diagnosis.findings:
         first = diagnosis.findings[0]
         obstacle = f" ({first.obstacle})" if first.obstacle else ""
-        yield from _wrapped("    = fix: ", f"not automatic{obstacle}; {first.help}")
+        yield from wrapped("    = fix: ", f"not automatic{obstacle}; {first.help}")
     elif model and diagnosis.checked:
-        yield from _wrapped(
+        yield from wrapped(
             "    = check: ", f"{', '.join(message.rules)}: nothing found with {diagnosis.checked}"
         )
     if model and message.graph != "no" and not (diagnosis.nodes or diagnosis.findings):
         flags = f"-o small.onnx --run 'COMMAND {{}}' --fail-pattern {_pattern(sighting)}"
-        yield f"    = to find the nodes: {inert(f'onnxlint bisect {shlex.quote(model)} {flags}')}"
-    yield from _wrapped("    = evidence: ", f"{diagnosis.evidence}; {diagnosis.source}")
+        yield f"    = to find the nodes: {inert(f'onnxlint bisect {model} {flags}')}"
+    yield from wrapped("    = evidence: ", f"{diagnosis.evidence}; {diagnosis.source}")
     if diagnosis.consequences:
         yield "  These follow from it:"
     for other in diagnosis.consequences:
@@ -199,19 +198,9 @@ def _comparison(comparison: Comparison) -> Iterator[str]:
         if not entry.overridden:
             yield "  No line of a table settles this one."
     for note in comparison.notes:
-        yield from _wrapped("Note: ", f"{note}.")
+        yield from wrapped("Note: ", f"{note}.")
     if comparison.override:
         yield ""
         yield "To follow the compiler, save this as a file and pass it with -t:"
         yield ""
         yield from ("```toml", *comparison.override.splitlines(), "```")
-
-
-def _wrapped(label: str, text: str) -> list[str]:
-    return textwrap.wrap(
-        label + inert(text),
-        100,
-        subsequent_indent=" " * 6,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )

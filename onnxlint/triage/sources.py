@@ -14,8 +14,12 @@ Accounts = dict[str, Account]
 
 def read_sources(log: str, artifacts: Path | None, scanner: Scanner) -> Accounts:
     """Fill `scanner`, and return each toolchain's verdicts on the nodes."""
+    if Path(log).suffix.lower() == ".onnx" and Path(log).is_file():
+        raise OnnxlintError(f"{log} is a model; name the log first, and the model with --model")
     try:
         if log == "-":
+            if sys.stdin is None:
+                raise OnnxlintError("standard input is closed")
             scanner.scan(blocks(sys.stdin.buffer))
         elif folder := _artifacts_at(Path(log), scanner):
             return _read_folder(folder, scanner, as_log=True)

@@ -216,3 +216,30 @@ def test_other_vendors_errors_find_their_cause(line, model, expected):
 def test_a_node_that_the_model_lacks_is_not_swapped_for_another():
     [found] = triage(table({"/elsewhere": UNKNOWN_OP})).json["diagnoses"]
     assert found["nodes"] == [] and "/elsewhere" in found["notes"][0]
+
+
+def test_a_dynamic_model_asks_for_its_shape_and_bisect_is_given_it():
+    save(build("float[N, 4, 8, 8] x", "y = Relu(x)"), "open.onnx")
+    log = "LayerNum=5 doesnt support Workload and Batch Processing"
+    [note] = triage(log, model="open.onnx").json["notes"]
+    assert "'x' is float32[N,4,8,8]" in note
+    pinned = triage(log, "--input-shape=x=1x4x8x8", model="open.onnx", style="text").out
+    assert "onnxlint bisect open.onnx --input-shape x=1x4x8x8 -o small.onnx" in pinned
+    assert "Note:" not in pinned
+
+
+def test_a_model_in_place_of_the_log_is_a_wrong_call():
+    outcome = cli("triage", "m.onnx")
+    assert (outcome.status, outcome.out) == (2, "")
+    assert "--model" in outcome.err
+
+
+def test_a_closed_standard_input_is_a_wrong_call(monkeypatch):
+    monkeypatch.setattr("sys.stdin", None)
+    assert cli("triage", "-").err == "error: standard input is closed\n"
+
+
+def test_json_holds_no_command_for_a_ci_runner():
+    outcome = triage("error: ##[group]x")
+    assert "##[" not in outcome.out
+    assert outcome.json["unexplained"][0]["text"] == "error: ##[group]x"

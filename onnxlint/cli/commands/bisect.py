@@ -1,6 +1,5 @@
 """The `bisect` command."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -8,12 +7,12 @@ import click
 from onnxlint.cli import arguments
 from onnxlint.cli.console import print_report, print_status
 
-_PATH = click.Path(path_type=Path, readable=False)
-
 
 @click.command()
-@click.argument("path", type=_PATH)
-@click.option("-o", "--out", type=_PATH, required=True, help="The smallest failing model so far.")
+@click.argument("path", type=arguments.PATH)
+@click.option(
+    "-o", "--out", type=arguments.PATH, required=True, help="The smallest failing model so far."
+)
 @click.option(
     "--run",
     "command",
@@ -34,15 +33,9 @@ _PATH = click.Path(path_type=Path, readable=False)
 )
 @click.option("--random-weights", is_flag=True, help="Keep your weights out of the result.")
 @click.option("--restart", is_flag=True, help="Do not resume an interrupted search.")
-@click.option(
-    "--input-shape",
-    "input_shapes",
-    multiple=True,
-    metavar="NAME=1x3x224x224",
-    help="The static shape of a dynamic input.",
-)
+@arguments.INPUT_SHAPES
 @click.option("-t", "--target", metavar="TARGET", help="Check the result for this target.")
-@click.option("-O", "--option", "options", multiple=True, metavar="KEY=VALUE", help="Its option.")
+@arguments.OPTIONS
 def bisect(**flags: Any) -> int:
     """Find a minimal sub-model on which your own compile command still fails."""
     shapes = arguments.parse_input_shapes(flags["input_shapes"])

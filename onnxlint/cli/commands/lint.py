@@ -1,7 +1,6 @@
 """The `check` and `fix` commands: their flags, and what is made of them."""
 
 import os
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import click
 
 from onnxlint.cli import arguments, completion
+from onnxlint.cli.arguments import PATH, Command, repeatable
 from onnxlint.cli.console import print_warning
 from onnxlint.config.layer import Layer
 from onnxlint.config.values import parse_names
@@ -17,18 +17,15 @@ from onnxlint.results import FAIL_LEVELS
 from onnxlint.settings import FixSettings
 from onnxlint.words import listing
 
-_Command = Callable[..., int]
-_PATH = click.Path(path_type=Path, readable=False)
-_RIVALS = (("config", "isolated"), ("baseline", "no_baseline"), ("write_baseline", "no_baseline"))
-
-
-def _repeatable(*names: str, metavar: str, help: str, complete: Any = None) -> Any:
-    return click.option(*names, multiple=True, metavar=metavar, help=help, shell_complete=complete)
-
-
+_RIVALS = (
+    ("config", "isolated"),
+    ("baseline", "no_baseline"),
+    ("write_baseline", "no_baseline"),
+    ("verify_inputs", "no_verify"),
+)
 _SHARED = (
-    click.argument("paths", nargs=-1, type=_PATH),
-    _repeatable(
+    click.argument("paths", nargs=-1, type=PATH),
+    repeatable(
         "-t",
         "--target",
         "targets",
@@ -36,25 +33,11 @@ _SHARED = (
         help="NAME, NAME@RELEASE or a table's path; repeat it for several.  [default: onnx]",
         complete=completion.targets,
     ),
-    _repeatable(
-        "-O",
-        "--option",
-        "options",
-        metavar="KEY=VALUE",
-        help="A target's option; `onnxlint targets NAME` lists them.",
-        complete=completion.options,
-    ),
-    _repeatable(
-        "--input-shape",
-        "input_shapes",
-        metavar="NAME=1x3x224x224",
-        help="The static shape of a dynamic input.",
-    ),
-    _repeatable(
-        "--select", metavar="RULE,...", help="Only these rules.", complete=completion.rules
-    ),
-    _repeatable("--ignore", metavar="RULE,...", help="Not these rules.", complete=completion.rules),
-    _repeatable(
+    arguments.OPTIONS,
+    arguments.INPUT_SHAPES,
+    repeatable("--select", metavar="RULE,...", help="Only these rules.", complete=completion.rules),
+    repeatable("--ignore", metavar="RULE,...", help="Not these rules.", complete=completion.rules),
+    repeatable(
         "--prefer", metavar="REWRITE", help="Try this rewrite first.", complete=completion.rewrites
     ),
     click.option(
@@ -73,16 +56,16 @@ _SHARED = (
         help="The report's format.  [default: text]",
     ),
     click.option(
-        "--output", "report_file", type=_PATH, metavar="FILE", help="Write the report to this file."
+        "--output", "report_file", type=PATH, metavar="FILE", help="Write the report to this file."
     ),
     click.option("-v", "--verbose", is_flag=True, help="Show every finding and node in full."),
-    click.option("--config", type=_PATH, metavar="FILE", help="Use this config for every model."),
+    click.option("--config", type=PATH, metavar="FILE", help="Use this config for every model."),
     click.option("--isolated", is_flag=True, help="Use no config file."),
     click.option(
         "--force-exclude", is_flag=True, help="Apply the config's `exclude` to named files too."
     ),
     click.option(
-        "--baseline", type=_PATH, metavar="FILE", help="Report only findings that this file lacks."
+        "--baseline", type=PATH, metavar="FILE", help="Report only findings that this file lacks."
     ),
     click.option("--no-baseline", is_flag=True, help="Leave the config's baseline aside."),
     click.option(
@@ -95,7 +78,7 @@ _SHARED = (
 )
 
 
-def _shared_flags(command: _Command) -> _Command:
+def _shared_flags(command: Command) -> Command:
     for flag in reversed(_SHARED):
         command = flag(command)
     return command
@@ -138,7 +121,7 @@ def check(**flags: Any) -> int:
     help="Where frames are combined: cut the model in two, or give each frame a branch.",
 )
 @click.option("--outputs", multiple=True, metavar="TENSOR,...", help="End the model at these.")
-@click.option("--verify-inputs", type=_PATH, metavar="FILE.npz", help="Verify on these inputs too.")
+@click.option("--verify-inputs", type=PATH, metavar="FILE.npz", help="Verify on these inputs too.")
 def fix(**flags: Any) -> int:
     """Rewrite the nodes that a target refuses, and verify that the results are unchanged.
 
@@ -146,9 +129,16 @@ def fix(**flags: Any) -> int:
     changes is written beside its input, once for each target. The exit status is that of `check`,
     for the findings that are left.
     """
+    # An unset shell variable must not pass for a flag that was left out.
+    if flags["out"] == "":
+        raise OnnxlintError("-o is empty; name a file or a folder")
+    if not all(map(parse_names, flags["outputs"])):
+        raise OnnxlintError("--outputs is empty; name a tensor")
     if sum(bool(flags[name]) for name in ("out", "in_place", "dry_run")) > 1:
         raise OnnxlintError("give only one of -o, --in-place and --dry-run")
     cap = flags["max_data_file_size"]
+    if cap and flags["external_data"] == "never":
+        raise OnnxlintError("give only one of --max-data-file-size and --external-data never")
     settings = FixSettings(
         output=None if flags["out"] is None else Path(flags["out"]),
         in_place=flags["in_place"],
@@ -158,7 +148,7 @@ def fix(**flags: Any) -> int:
         max_data_file_size=arguments.parse_byte_size(cap) if cap else None,
         simplify=flags["simplify"],
         partial_batch=flags["partial_batch"],
-        outputs=parse_names(flags["outputs"]),
+        outputs=flags["outputs"],
         verify_inputs=flags["verify_inputs"],
     )
     return _run(flags, settings)
@@ -179,7 +169,7 @@ def _run(flags: dict[str, Any], fix: FixSettings | None) -> int:
         parse_names(flags[name]) if flags[name] else None for name in ("select", "ignore", "prefer")
     )
     layer = Layer(
-        targets=flags["targets"] or None,
+        targets=arguments.parse_targets(flags["targets"]) or None,
         options=arguments.parse_option_pairs(flags["options"]),
         input_shapes=arguments.parse_input_shapes(flags["input_shapes"]),
         select=select,

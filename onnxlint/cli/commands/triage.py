@@ -1,36 +1,26 @@
 """The `triage` command."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
 from onnxlint.cli import arguments
+from onnxlint.cli.arguments import PATH
 from onnxlint.cli.console import print_report, progress_display
-
-_PATH = click.Path(path_type=Path, readable=False)
 
 
 @click.command()
 @click.argument("log")
-@click.option("--model", type=_PATH, help="The model that was compiled, to name its nodes.")
-@click.option("--artifacts", type=_PATH, help="The compile's output folder, to compare verdicts.")
+@click.option("--model", type=PATH, help="The model that was compiled, to name its nodes.")
+@click.option("--artifacts", type=PATH, help="The compile's output folder, to compare verdicts.")
 @click.option(
     "-t",
     "--target",
     metavar="TARGET",
     help="NAME, NAME@RELEASE or a table's path.  [default: as the log suggests]",
 )
-@click.option(
-    "-O", "--option", "options", multiple=True, metavar="KEY=VALUE", help="A target's option."
-)
-@click.option(
-    "--input-shape",
-    "input_shapes",
-    multiple=True,
-    metavar="NAME=1x3x224x224",
-    help="The static shape of a dynamic input.",
-)
+@arguments.OPTIONS
+@arguments.INPUT_SHAPES
 @click.option("--format", "style", type=click.Choice(["text", "json"]), default="text")
 @click.option("-v", "--verbose", is_flag=True, help="List every node.")
 def triage(**flags: Any) -> int:
