@@ -11,6 +11,7 @@ from onnxlint.checking.problem import Problem
 from onnxlint.checking.survey import Survey
 from onnxlint.graph.ir import Node, Value
 from onnxlint.registry import Rule
+from onnxlint.tables.conditions import Guard
 from onnxlint.tables.schema import Fact
 
 from .shape_flags import ShapeFlags
@@ -19,7 +20,7 @@ from .shape_flags import ShapeFlags
 class StaticShapes(Fact, kw_only=True):
     allow_empty: bool = True
     inputs: Fact | None = None
-    """Stands in for the rule's own fact, for the findings on graph inputs."""
+    """Stands in for the rule's own fact, for the findings on graph inputs, while it holds."""
     flags: ShapeFlags | None = None
     """How the compiler is told the shapes. It then needs those of unused inputs too."""
     affects_readers: bool = True
@@ -48,6 +49,9 @@ def _pinning_flag(value: Value) -> str:
 
 @RULE.on_model
 def _check_inputs(rule: StaticShapes, survey: Survey) -> Iterator[Problem]:
+    fact: Fact = rule
+    if rule.inputs and Guard(rule.inputs, survey.target.options).in_force:
+        fact = rule.inputs
     for value in survey.model.inputs:
         if _is_open(value, rule) and (value.is_used or rule.flags):
             flag = _pinning_flag(value)
@@ -58,7 +62,7 @@ def _check_inputs(rule: StaticShapes, survey: Survey) -> Iterator[Problem]:
             elif rule.flags:
                 flag = " ".join(_pinning_flag(v) for v in survey.model.inputs if not v.is_static)
                 help = "; or ".join([*rule.flags.advice(survey), f"run `onnxlint fix {flag}`"])
-            yield survey.problem(RULE.name, rule.inputs or rule, message, help, key=value.name)
+            yield survey.problem(RULE.name, fact, message, help, key=value.name)
 
 
 @RULE.on_node

@@ -184,9 +184,12 @@ case("If.decided", "float[2] x, bool v", "y = If($) <then_branch = t () => (floa
 
 # The kernel tables: a node that is put to each type in turn.
 UNARY = "Abs ArgMax ArgMin Ceil Clip Cos Det Erf Exp Floor IsInf IsNaN Log LogSoftmax Multinomial Neg NonZero Reciprocal ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Relu Round Sigmoid Sign Sin Softmax Sqrt Tanh Unique"
-BINARY = "Add Div Equal Gemm Greater GreaterOrEqual Less LessOrEqual LayerNormalization MatMul Max Mean Min Mul Pow Sub Sum"
+UNARY += " Acos Acosh Asin Asinh Atan Atanh Cosh Sinh Tan Elu Selu LeakyRelu HardSigmoid HardSwish Mish Softplus Softsign ThresholdedRelu ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare"
+BINARY = "PRelu Add Div Equal Gemm Greater GreaterOrEqual Less LessOrEqual LayerNormalization MatMul Max Mean Min Mul Pow Sub Sum"
 CALLS = {op: f"y = {op}(m)" for op in UNARY.split()} | {op: f"y = {op}(m, m)" for op in BINARY.split()} | {
     "AveragePool": "y = AveragePool<kernel_shape=[1,1]>(x)", "MaxPool": "y = MaxPool<kernel_shape=[1,1]>(x)",
+    "GlobalAveragePool": "y = GlobalAveragePool(x)", "GlobalMaxPool": "y = GlobalMaxPool(x)",
+    "BatchNormalization": "y = BatchNormalization(x, v, v, v, v)",
     "Conv": "y = Conv<strides=[1,1,1]>(c, c)", "InstanceNormalization": "y = InstanceNormalization(x, v, v)",
     "RoiAlign": "y = RoiAlign(x, r, one)", "CumSum": "y = CumSum(m, zero)", "Mod": "y = Mod<fmod=1>(m, m)",
     "TopK": "y, i = TopK(m, one)", "Tile": "y = Tile(v, one)", "Expand": "y = Expand(v, one)",
@@ -200,7 +203,8 @@ CALLS = {op: f"y = {op}(m)" for op in UNARY.split()} | {op: f"y = {op}(m, m)" fo
 def typed(op, dtype):
     signature = "$[2,2] m, $[2] v, $[2,2,2,2] x, $[2,2,2,2,2] c, $[1,4] r, uint8[2] u"
     constants = {"one": [1], "zero": 0, "pair": [1, 1], "yes": np.bool_(True)}
-    return build(signature.replace("$", dtype), CALLS[op], **constants)
+    opset = 18 if op == "Mish" else 17
+    return build(signature.replace("$", dtype), CALLS[op], opset, **constants)
 
 
 # The row, the type that it is about, its operators, and the chips that have a kernel all the same.

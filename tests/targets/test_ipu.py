@@ -30,11 +30,23 @@ def test_the_operators():
     assert len(load_target("ipu").rows.keys() - conditional) == 75
 
 
-@pytest.mark.parametrize("op", ["Floor", "Round"])
+@pytest.mark.parametrize("op", ["Floor", "ReduceProd"])
 def test_a_missing_operator_is_said_to_be_rejected_by_that_sdk(op):
     [finding] = check(build(X, f"y = {op} (x)", 13), "ipu").findings
     assert (finding.rule, finding.severity) == ("unsupported-op", "error")
     assert finding.message == f"{op} is rejected by SDK S1.0.9"
+
+
+@pytest.mark.parametrize("op", ["Round", "LpNormalization"])
+def test_a_failure_that_is_only_deduced_is_a_warning(op):
+    [finding] = check(build(X, f"y = {op} (x)", 13), "ipu").findings
+    assert (finding.severity, finding.evidence) == ("warning", "inferred")
+
+
+@pytest.mark.parametrize(("skips", "severity"), [(0, "warning"), (1, "error")])
+def test_no_flag_resolves_a_dynamic_input_without_the_simplifier(skips, severity):
+    model = build("float[1, 16, H, 4] x", "y = Relu (x)", 13)
+    assert found(model, {"skip_simplify": skips}) == [("dynamic-shape", severity)]
 
 
 @pytest.mark.parametrize("name", ["modern_block", "quietly_wrong"])

@@ -481,7 +481,6 @@ case(
     *(m(X, "t = Conv(x, w) y = OP <blocksize=2> (t)", w=(4, 4, k, k)) for k in (1, 3)),
 )
 case("SpaceToDepth", "blocks", blocks(), blocks(tensor(1, 4, 7, 8)))
-case("SpaceToDepth", "mode", blocks(), node("x", 'blocksize=2, mode="CRD"', X, 28))
 
 # Reductions and indexing
 
