@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from helpers import cli
 from onnxlint.registry import registry
+
+from helpers import cli
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

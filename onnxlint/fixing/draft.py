@@ -129,11 +129,14 @@ class Draft:
         for value in (*self.constants, *(v for member in self.nodes for v in member.inputs)):
             if value.stored and value.data is not None and value.graph is self.graph:
                 self.graph.initializers.setdefault(value)
-        for member in self.nodes:
-            if self.vanishes(member):
-                editing.bypass(member, keep_result_name=member.inputs[0].producer in self.nodes)
         unneeded = [node for old in self.replaced for node in editing.release(old)]
         return self.replaced + editing.remove(unneeded)
+
+    def drop_copies(self) -> None:
+        """After `commit`. It merges Values, so no draft that was built before it may follow it."""
+        for member in self.nodes:
+            if member in self.graph and self.vanishes(member):
+                editing.bypass(member, keep_result_name=member.inputs[0].producer in self.nodes)
 
     def _name_everything(self, model: Model) -> None:
         self._name_successors(model, self.node, self.nodes)

@@ -65,6 +65,8 @@ class Fixer:
         self._wanted, self._checker, self._progress = wanted, checker, progress
         self._untidy: dict[Node, None] = {}
         self._near_misses: dict[Node, dict[str, str]] = {}
+        self._batch: list[Draft] | None = None
+        """What a model rewrite has committed. It may hold more drafts, built beforehand."""
         self._failed: dict[Node, set[str]] = {}
         self._defaults = {
             v for v in self.model.graph.inputs if v.stored and self.model.ir_version >= 4
@@ -135,6 +137,10 @@ class Fixer:
             self._untidy |= {reader: None for value in draft.outputs for reader in value.consumers}
             self.journal.rewritten += draft.outputs
         removed = draft.commit(self.model)
+        if self._batch is None:
+            draft.drop_copies()
+        else:
+            self._batch.append(draft)
         for rewrite in draft.rewrites:
             self.record(rewrite.name, draft.node)
             self.journal.fidelity = max(self.journal.fidelity, rewrite.fidelity)
@@ -163,7 +169,7 @@ class Fixer:
         problems = [p for p in self.survey.model_problems(rewrite.rule) if self._wanted(p)]
         if not problems:
             return
-        before = self._edits
+        before, self._batch = self._edits, (batch := list[Draft]())
         try:
             rewrite.apply(self, problems)
         except Declined as refusal:
@@ -175,6 +181,9 @@ class Fixer:
             if self._edits != before:
                 raise OnnxlintError(f"{rewrite.name} failed halfway: {crash}") from error
             self.journal.skipped[Skipped(rewrite.name, None, f"it raised {crash}")] = None
+        self._batch = None
+        for draft in batch:
+            draft.drop_copies()
         if self._edits != before:
             self.journal.remedies[rewrite.rule] = rewrite.name
             self.survey = Survey(self.model, self.target)

@@ -14,6 +14,7 @@ from onnxlint.graph.ir import Node, Unknown, Value
 from onnxlint.graph.operator_inference import signature
 from onnxlint.registry import ANY_OP, Fidelity, Rewrite, Stage, registry
 
+OLDEST_OPSET = 7
 MAX_VARIANTS = 64
 MAX_CHAIN = 6
 # How many nodes one search may build, over all the drafts that it tries.
@@ -94,6 +95,8 @@ class Search:
         return self._tiers[op, stage]
 
     def build(self, node: Node, rewrite: Rewrite, b: Builder) -> Draft:
+        if not node.domain and node.opset < OLDEST_OPSET:
+            raise Declined(f"before opset {OLDEST_OPSET}, operators broadcast in another way")
         sizes = (size for value in (*node.inputs, *node.outputs) for size in value.shape or ())
         if (
             rewrite.stage > Stage.FOLD

@@ -110,13 +110,14 @@ def _fold(node: Node, operands: list[Tensor | None]) -> None:
     origin_size = sum(tensor.origin_size for tensor in tensors)
     depth = 1 + max((tensor.depth for tensor in tensors), default=0)
     too_large = sum(value.size for value in node.outputs) > origin_size + MAX_GROWTH
-    if depth > _MAX_PENDING_DEPTH or too_large:
+    is_deep = depth > _MAX_PENDING_DEPTH  # Computing it later would overflow the stack.
+    if too_large or (is_deep and not cheap):
         return
     for index, value in enumerate(node.outputs):
         is_cheap = cheap and value.size <= MAX_GROWTH
         tensor = Tensor(value.dtype, value.dims, partial(run, index), cheap=is_cheap)
         tensor.origin_size = min(origin_size, tensor.size)
-        if is_cheap and tensor.size <= _COMPUTE_AT_ONCE:
+        if is_cheap and (is_deep or tensor.size <= _COMPUTE_AT_ONCE):
             tensor.array()
         else:
             tensor.depth = depth

@@ -7,6 +7,7 @@ from onnx import TensorProto
 from onnxlint.graph.ir import Dim, Graph, Node, Shape, Value
 from onnxlint.graph.types import common_shape, is_typed
 
+_DEEPEST_LOOP = 4
 InferBody = Callable[[Graph], None]
 
 
@@ -68,6 +69,9 @@ def _infer_loop(node: Node, infer_body: InferBody) -> None:
         if not is_scan:  # A Loop's state may change shape on every turn.
             formal.shape = common_shape(actual.shape or declared, declared)
     steps = _feed_scan(node, body, states) if is_scan else _feed_loop(body)
+    carried = body.inputs[first : first + states]
+    if not is_scan:
+        _confirm_states(carried, results, initial, body, infer_body)
     infer_body(body)
     axes = node.param("scan_output_axes") or (0,) * len(results)
     for index, (value, result) in enumerate(zip(node.outputs, results, strict=False)):
@@ -77,6 +81,26 @@ def _infer_loop(node: Node, infer_body: InferBody) -> None:
                 value.shape = common_shape(result.shape, initial[index].shape)
             else:
                 value.shape = _stacked(result, steps, axes[(index - states) % len(axes)])
+
+
+def _confirm_states(
+    carried: list[Value],
+    results: list[Value],
+    initial: list[Value],
+    body: Graph,
+    infer_body: InferBody,
+) -> None:
+    """Trust the declared shapes of a Loop's state only if one turn gives them back."""
+    for formal in carried:
+        formal.assumed = True
+    # Nested loops would be inferred 2**depth times.
+    if any(formal.is_static for formal in carried) and len(list(body.scopes())) <= _DEEPEST_LOOP:
+        infer_body(body)
+        if all(
+            f.shape == r.shape or not f.is_static for f, r in zip(carried, results, strict=False)
+        ):
+            for formal, actual in zip(carried, initial, strict=False):
+                formal.assumed = actual.assumed
 
 
 def _feed_loop(body: Graph) -> Dim:

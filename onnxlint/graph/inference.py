@@ -21,6 +21,7 @@ class Inference:
         self._model = model
         self._answers: dict[Hashable, Inferred] = {}
         self._symbols: dict[str, int] = {}
+        self._reported: set[Breach] = set()
         self._has_decided = False
 
     def pin(self, shapes: Mapping[str, Sequence[int]]) -> None:
@@ -59,9 +60,9 @@ class Inference:
             self._has_decided |= node.op == "If" and control_flow.sure_body(node) is not None
             control_flow.infer(node, self.infer_graph)
         elif node.schema is not None and not node.breaches:
-            if any(value.assumed for value in node.inputs):
-                for value in filter(None, node.outputs):
-                    value.assumed = True
+            is_assumed = any(value.assumed for value in node.inputs)
+            for value in filter(None, node.outputs):
+                value.assumed = is_assumed
             constants.propagate(node)
 
     def _infer_operator(self, node: Node) -> None:
@@ -98,19 +99,24 @@ class Inference:
             declared.dtype, declared.shape = dtype, shape
             message = f"'{value.name}' is declared {declared.type_text} but is {value.type_text}"
             repair = None if wrong_type and value.is_output else "shapes"
-            self._model.breaches.append(Breach(message, node, repair))
+            if (breach := Breach(message, node, repair)) not in self._reported:
+                self._reported.add(breach)
+                self._model.breaches.append(breach)
             return
         if not is_typed(value):
             value.dtype, value.container = dtype, container
-        if shape is None or value.is_static:
-            return
         # Only the file can describe a custom operator. Elsewhere a tracer may have guessed.
         is_custom = node.schema is None and node.expansion is None
+        if shape is None or (value.is_static and not is_custom):
+            return
         known = value.shape or (None,) * len(shape)
         merged = tuple(self._merge(a, b, is_custom) for a, b in zip(known, shape, strict=True))
         gained = any(isinstance(m, int) and m != k for m, k in zip(merged, known, strict=True))
         value.shape = merged
-        value.assumed |= gained and (not is_custom or any(v.assumed for v in node.inputs))
+        if is_custom:
+            value.assumed = any(v.assumed for v in node.inputs)
+        elif gained:
+            value.assumed = True
 
     def _merge(self, inferred: Dim, declared: Dim, is_custom: bool) -> Dim:
         if isinstance(inferred, int) or declared is None:
