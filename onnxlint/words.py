@@ -32,12 +32,13 @@ def inert(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def wrapped(label: str, text: str) -> list[str]:
-    """The lines of a report's paragraph. `text` is untrusted, and no name is broken."""
+def wrapped(label: str, text: str, hanging: int = 6) -> list[str]:
+    """A paragraph's lines, all but the first indented. `text` is untrusted; no word is broken."""
     return textwrap.wrap(
-        label + inert(text),
+        inert(text),
         100,
-        subsequent_indent=" " * 6,
+        initial_indent=label,
+        subsequent_indent=" " * hanging,
         break_long_words=False,
         break_on_hyphens=False,
     )

@@ -24,7 +24,7 @@ def _lines(culprits: Culprits, findings: Sequence[Finding]) -> Iterator[str]:
         shapes = style(inert(" -> ".join(sides)), dim=True)
         yield f"{style('  -->', fg='blue')} {inert(node.label)}  {inert(node.op)}  {shapes}"
         if frame := user_frame(node):
-            yield "      " + inert(f"{frame.file}:{frame.line}: {frame.code}".removesuffix(": "))
+            yield f"      {inert(str(frame))}"
     yield f"It ends with: {inert(str(culprits.outcome))}"
     for finding in findings:
         where = f" {finding.node}:" if finding.node else ""

@@ -62,10 +62,13 @@ class Targets:
         return f"no target has the option '{key}'{hint if known else ''}"
 
 
-def _name_in(table: Table, key: str) -> str | None:
+def unscoped(table: Table, key: str) -> str:
     """The table's own name for an option, which `TARGET.` in front keeps from other targets."""
-    name = option_name(key.removeprefix(f"{table.name}."))
-    return name if name in table.options else None
+    return option_name(key.removeprefix(f"{table.name}."))
+
+
+def _name_in(table: Table, key: str) -> str | None:
+    return name if (name := unscoped(table, key)) in table.options else None
 
 
 def _refusal(table: Table, name: str, value: object) -> str | None:

@@ -9,10 +9,11 @@ from pathlib import Path
 from onnxlint.fixing.fixer import Journal
 from onnxlint.manual.examples import Example, write_example
 from onnxlint.manual.listing import listing_of
-from onnxlint.manual.page import Block, Code, wrapped
+from onnxlint.manual.page import Block, Code
 from onnxlint.results import Applied, Finding
 from onnxlint.session import Session
 from onnxlint.tables.target import Target, load_target
+from onnxlint.words import wrapped
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,9 @@ class Demonstration:
         if self.applied:
             lines.append("")
         for rewrite, detail in dict.fromkeys((a.rewrite, a.detail) for a in self.applied):
-            lines += wrapped(f"fix applies {rewrite}{f': {detail}' if detail else ''}", hanging=2)
+            lines += wrapped(
+                "fix applies ", f"{rewrite}{f': {detail}' if detail else ''}", hanging=2
+            )
         if self.applied and with_result:
             lines += ["", *self.after] if self.after != self.before else []
             lines += (line for f in self.left for line in ["", *_finding(f, "left: ")])
@@ -53,7 +56,7 @@ class Demonstration:
 def _finding(finding: Finding, prefix: str = "") -> list[str]:
     where = f" at {finding.node}" if finding.node else ""
     headline = f"{prefix}{finding.severity}[{finding.rule}]{where}: {finding.message}"
-    return wrapped(headline, hanging=2)
+    return wrapped("", headline, hanging=2)
 
 
 def demonstrate(example: Example, spec: str | None = None) -> Demonstration:

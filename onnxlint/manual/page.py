@@ -1,15 +1,12 @@
 """A page as a list of blocks, which is written either for a terminal or as Markdown."""
 
 import re
-import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from click import style
 
-from onnxlint.words import inert
-
-_WIDTH = 100
+from onnxlint.words import inert, wrapped
 
 
 @dataclass(frozen=True)
@@ -65,7 +62,7 @@ def _terminal_lines(block: Block) -> Iterator[str]:
         case Entries():
             yield from _terminal_entries(block.trimmed())
         case str():
-            yield from wrapped(block)
+            yield from wrapped("", block, 0)
 
 
 def _terminal_entries(entries: Entries) -> Iterator[str]:
@@ -73,27 +70,16 @@ def _terminal_entries(entries: Entries) -> Iterator[str]:
     width = min(28, max((len(row[0]) for row in entries.rows), default=0)) + 2
     for name, *cells in entries.rows:
         if len(cells) == 1 and len(name) < width - 1:
-            first, *rest = wrapped(cells[0], " " * (width + 2)) or [""]
+            first, *rest = wrapped(" " * (width + 2), cells[0], width + 2) or [""]
             yield f"  {style(inert(name).ljust(width), fg='cyan')}{first.lstrip()}"
             yield from rest
             continue
-        yield from (style(line, fg="cyan") for line in wrapped(name, "  "))
+        yield from (style(line, fg="cyan") for line in wrapped("  ", name, 2))
         for column, cell in zip(entries.columns[1:], cells, strict=True):
             if len(cells) == 1:
-                yield from wrapped(cell, " " * (width + 2))
+                yield from wrapped(" " * (width + 2), cell, width + 2)
             elif cell:
-                yield from wrapped(f"{column.lower()}: {cell}", " " * 4, hanging=2)
-
-
-def wrapped(text: str, indent: str = "", hanging: int = 0) -> list[str]:
-    return textwrap.wrap(
-        inert(text),
-        _WIDTH,
-        initial_indent=indent,
-        subsequent_indent=indent + " " * hanging,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+                yield from wrapped(f"    {column.lower()}: ", cell)
 
 
 def as_markdown(page: Page) -> str:

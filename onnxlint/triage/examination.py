@@ -7,6 +7,7 @@ from pathlib import Path
 
 from onnx import defs
 
+from onnxlint.config.targets import unscoped
 from onnxlint.errors import OnnxlintError
 from onnxlint.files.reader import read_skeleton
 from onnxlint.graph.ir import Node
@@ -15,7 +16,7 @@ from onnxlint.results import Finding
 from onnxlint.session import Session
 from onnxlint.settings import CheckSettings
 from onnxlint.tables import files
-from onnxlint.tables.options import option_name, settle_options
+from onnxlint.tables.options import settle_options
 from onnxlint.tables.target import load_table, load_target
 from onnxlint.triage.comparison import compare
 from onnxlint.triage.diagnosis import Diagnosis, Triage
@@ -61,6 +62,7 @@ class _Examiner:
     def __init__(self, vendor: str, findings: Findings, request: Request, notes: list[str]) -> None:
         self._request, self._notes = request, notes
         self._spec = self._choose_spec(vendor, findings.values.get("release"))
+        self._table = load_table(self._spec)
         self._logged = self._logged_options(findings.values)
         self._checked: dict[str, tuple[NodeNames, list[Finding]]] = {}
 
@@ -78,7 +80,7 @@ class _Examiner:
 
     def _logged_options(self, values: Mapping[str, str]) -> Options:
         """The options that the log states, where the table knows them and they matter."""
-        table, options = load_table(self._spec), {}
+        table, options = self._table, {}
         for key, value in values.items():
             if (name := key.removeprefix("option:")) != key:
                 try:
@@ -89,7 +91,7 @@ class _Examiner:
         return options
 
     def _options(self, implied: Options) -> Options:
-        given = {option_name(key): value for key, value in self._request.options.items()}
+        given = {unscoped(self._table, key): value for key, value in self._request.options.items()}
         return {**self._logged, **implied, **given}
 
     def open(self, implied: Options) -> Session:
@@ -107,7 +109,7 @@ class _Examiner:
             session = self.open(message.options)
             findings = self.open(message.options).check().findings
             self._checked[flags] = NodeNames(session.survey.nodes), findings
-            self._note_open_inputs(session)
+            self._notes += [note for note in _blind_spots(session) if note not in self._notes]
         names, findings = self._checked[flags]
         named = self._named_nodes(diagnosis, names)
         if message.rules:
@@ -124,16 +126,7 @@ class _Examiner:
         diagnosis.nodes = list(dict.fromkeys((*(node.label for node in named), *found)))
         for label in diagnosis.nodes:
             if (node := names.exactly(label)) and (frame := user_frame(node)):
-                place = f"{frame.file}:{frame.line}: {frame.code}"
-                diagnosis.locations[label] = place.removesuffix(": ")
-
-    def _note_open_inputs(self, session: Session) -> None:
-        """A rule cannot see a batch or a size that the file leaves open."""
-        loose = [v for v in session.model.inputs if v.container is None and not v.is_static]
-        types = listing(f"'{value.name}' is {value.type_text}" for value in loose)
-        note = f"the input {types}; pass the compiled shape with --input-shape, or nodes are missed"
-        if loose and note not in self._notes:
-            self._notes.append(note)
+                diagnosis.locations[label] = str(frame)
 
     def _named_nodes(self, diagnosis: Diagnosis, names: NodeNames) -> list[Node]:
         sighting = diagnosis.sighting
@@ -152,6 +145,15 @@ class _Examiner:
         for key, value in self._options(implied).items():
             words += ("-O", f"{key}={value}")
         return shlex.join([*words, *self._request.shape_flags()])
+
+
+def _blind_spots(session: Session) -> Iterator[str]:
+    """Why the rules may find nothing where the compiler did."""
+    if blocker := session.blocker():
+        yield f"`onnxlint check` finds {blocker.rule}, so nodes may be missed: {blocker.message}"
+    if loose := [v for v in session.model.inputs if v.container is None and not v.is_static]:
+        types = listing(f"'{value.name}' is {value.type_text}" for value in loose)
+        yield f"the input {types}, so nodes may be missed; pass its shape with --input-shape"
 
 
 def _relevant(findings: list[Finding], diagnosis: Diagnosis, named: set[str]) -> list[Finding]:

@@ -243,3 +243,22 @@ def test_json_holds_no_command_for_a_ci_runner():
     outcome = triage("error: ##[group]x")
     assert "##[" not in outcome.out
     assert outcome.json["unexplained"][0]["text"] == "error: ##[group]x"
+
+
+def test_an_option_may_name_its_target():
+    [diagnosis] = triage(UNKNOWN_OP, "-Otidl.soc=am69a").json["diagnoses"]
+    assert "Softsign" in [finding["op_type"] for finding in diagnosis["findings"]]
+    flags = ("-oo.onnx", "--run", "! grep -qa Softsign {}", "-ttidl", "-Otidl.soc=am69a")
+    assert "warning[unsupported-op]: /Softsign" in cli("bisect", "m.onnx", *flags).out
+
+
+def test_a_broken_model_is_not_passed_off_as_clean():
+    model = build("float[2, 4] x", "a = Relu(x) y = Relu(a)")
+    model.graph.node[0].input[0] = "y"
+    [note] = triage("partial batch is detected", model=save(model, "cycle.onnx")).json["notes"]
+    assert "invalid-model" in note
+
+
+def test_the_summary_alone_tells_the_vendor_and_is_compared():
+    log = "Final number of subgraphs created are : 3, - Offloaded Nodes - 4, Total Nodes - 7"
+    assert triage(log).json["comparison"]["reported"] == {"offloaded": 4, "subgraphs": 3}

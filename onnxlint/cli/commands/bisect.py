@@ -42,11 +42,16 @@ def bisect(**flags: Any) -> int:
     options = arguments.parse_options(flags["options"])
     from onnxlint.bisect.bisection import Bisection, BisectSettings
     from onnxlint.bisect.report import render_text
+    from onnxlint.config.targets import unscoped
     from onnxlint.session import Session
     from onnxlint.settings import CheckSettings
-    from onnxlint.tables.target import load_target
+    from onnxlint.tables.files import BASE
+    from onnxlint.tables.target import Target, load_table
 
-    target = load_target(flags["target"] or "onnx", options) if flags["target"] or options else None
+    target = None
+    if flags["target"] or options:
+        table = load_table(spec := flags["target"] or BASE)
+        target = Target(spec, table, {unscoped(table, key): v for key, v in options.items()})
     settings = BisectSettings(
         output=flags["out"],
         command=flags["command"],
