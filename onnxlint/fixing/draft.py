@@ -93,6 +93,12 @@ class Draft:
         added = len(self.nodes) - len(self.copies) - len(self.replaced)
         return added, sum(map(macs, self.nodes)), size
 
+    @property
+    def waste(self) -> int:
+        """How many times it doubles the multiply-accumulates of the nodes that it replaces."""
+        before = sum(map(macs, self.replaced))
+        return (sum(map(macs, self.nodes)) // (2 * before)).bit_length() if before else 0
+
     def splice(self) -> None:
         self.graph.unlink(self.replaced)
         self.graph.link(self.nodes)

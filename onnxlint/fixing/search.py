@@ -131,7 +131,7 @@ class Search:
         for tier in self.tiers(node.op, stage):
             legal = [found for rewrite in tier for found in self._try(node, rewrite, level)]
             if legal:
-                draft, script = min(legal, key=lambda f: f[0].cost) if legal[1:] else legal[0]
+                draft, script = min(legal, key=_price) if legal[1:] else legal[0]
                 if kind is not None and draft.involved == [node] and not attempt.banned:
                     self._winners[kind] = draft.rewrites[0], script
                 return draft
@@ -182,7 +182,9 @@ class Search:
         draft, parent, stage = self.build(node, rewrite, b), level.parent, level.attempt.stage
         if (parent is not None or level.attempt.alone) and draft.replaced != [node]:
             raise Inapplicable("it takes in other nodes")
-        if stage == Stage.TIDY and draft.cost[0] >= 0:
+        if parent is not None and not {*parent.nodes}.issuperset(draft.involved):
+            raise Inapplicable("it reads from before the nodes that are being replaced")
+        if stage == Stage.TIDY and not _is_tidier(draft):
             raise Inapplicable("it saves no node")
         inner = replace(level, parent=draft, chain=(*level.chain, rewrite))
         can_go_on = not b.is_a_guess and len(inner.chain) < MAX_CHAIN and stage != Stage.TIDY
@@ -220,6 +222,16 @@ class Search:
             return False
         with draft.tried():
             return self.best(neighbour, Attempt(neighbour.opset)) is not None
+
+
+def _is_tidier(draft: Draft) -> bool:
+    """Whether it saves a node, or reads past a shared one, which goes once all its readers do."""
+    return draft.cost[0] < 0 or (draft.cost[0] == 0 and draft.replaced != draft.involved)
+
+
+def _price(found: tuple[Draft, Script]) -> tuple[int, ...]:
+    """Fewer nodes are better, but not at twice the arithmetic."""
+    return found[0].waste, *found[0].cost
 
 
 def _kind(node: Node, level: _Level) -> Hashable:

@@ -138,3 +138,26 @@ def plain_clip(node: Node, b: Builder) -> Value:
     else:
         y = b.Add(b.Clip(b.Add(x, -low), min=0.0, max=ceiling and ceiling - low), low)
     return negate(b, y) if flipped else y
+
+
+@rewrite("floor-mod", "Mod")
+def floor_mod(node: Node, b: Builder) -> Value:
+    """Take a truncating remainder, and add the divisor where its sign is not the divisor's."""
+    x, divisor = node.inputs
+    if node.param("fmod"):
+        raise Inapplicable("it truncates already")
+    # onnxruntime's fmod goes through float64, which cannot hold every int64.
+    if is_float(x.dtype) or (x.dtype != TensorProto.INT64 and b.choose((True, False))):
+        rest = b.Mod(x, divisor, fmod=1)
+    else:
+        rest = b.Sub(x, b.Mul(b.Div(x, divisor), divisor))
+    if divisor.is_readable and (divisor.array() > 0).all():
+        is_off = b.Less(rest, 0)
+    else:
+        is_off = b.Or(
+            b.And(b.Less(rest, 0), b.Greater(divisor, 0)),
+            b.And(b.Greater(rest, 0), b.Less(divisor, 0)),
+        )
+    if is_float(x.dtype):  # The divisor may be infinite.
+        return b.Where(is_off, b.Add(rest, divisor), rest)
+    return b.Add(rest, b.Mul(b.Cast(is_off, to=x.dtype), divisor))

@@ -2,31 +2,37 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
 from onnxlint.files.payload import Array
 from onnxlint.fixing.builder import Builder, Declined, Inapplicable
 from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.operands import reduced_axes
 from onnxlint.graph.tensor import is_float, numpy_dtype
 from onnxlint.registry import Stage, rewrite
 
-from .layout import only_reader
-from .shuffles import RESHAPES
+from ..measures.ranges import MOVES_VALUES
+from .indicators import as_float, complement
+from .layout import only_reader, single_number, with_attributes
 from .softmax import span_of
 
 # A mask is no weight, and one of this many elements is read even by `check`.
 _LARGEST_MASK = 1 << 22
 _PRODUCTS = ("MatMul", "Gemm", "Conv", "Einsum")
-_MOVES = (*RESHAPES, "Transpose", "Expand", "Slice", "Identity", "Gather", "Tile", "Split")
 
 
 def _mask(value: Value) -> Array | None:
     return value.data.array() if value.data and value.data.size <= _LARGEST_MASK else None
 
 
+def _largest(value: Value) -> float:
+    return float(ml_dtypes.finfo(numpy_dtype(value.dtype)).max)
+
+
 def _unmoved(value: Value) -> Value:
-    while source := value.made_by(*_MOVES, "Cast"):
+    while source := value.made_by(*MOVES_VALUES, "Cast"):
         value = source.inputs[0]
     return value
 
@@ -52,8 +58,10 @@ def _magnitude(value: Value, largest: float, depth: int = 0) -> float:
         return 1.0 if _no_row_is_masked(node, depth + 1) else math.inf
     if node.op == "Cast" and node.inputs[0].dtype == TensorProto.BOOL:
         return 1.0
-    operands = {"Where": node.inputs[1:], **dict.fromkeys((*_MOVES, "Cast"), node.inputs[:1])}
+    operands = {"Where": node.inputs[1:], **dict.fromkeys((*MOVES_VALUES, "Cast"), node.inputs[:1])}
     bounds = [_magnitude(v, largest, depth + 1) for v in operands.get(node.op, node.inputs) if v]
+    if node.op == "Cast" and is_float(value.dtype) and bounds[0] > _largest(value):
+        return math.inf
     if node.op in operands:
         return max(bounds)
     if node.op in ("Tanh", "Sigmoid") and math.isfinite(bounds[0]):
@@ -68,9 +76,9 @@ def _magnitude(value: Value, largest: float, depth: int = 0) -> float:
 
 
 def _is_finite(value: Value, margin: float = 0, depth: int = 0) -> bool:
-    largest = float(np.finfo(numpy_dtype(value.dtype)).max)
+    largest = _largest(value)
     # Adding a little to the largest float rounds back to it.
-    return _magnitude(value, largest, depth) + margin <= largest * (1 + 1e-8)
+    return (_magnitude(value, largest, depth) + margin) / largest <= 1 + 1e-8
 
 
 def _no_row_is_masked(softmax: Node, depth: int = 0) -> bool:
@@ -120,12 +128,78 @@ def drop_nan_guard(node: Node, b: Builder) -> Value:
     return softmax.output
 
 
+@rewrite("guard-to-mask", "IsNaN", "Equal", stage=Stage.FUSE, last_resort=True)
+def guard_to_mask(node: Node, b: Builder) -> Value:
+    """Mask by a finite number in place of -inf, and multiply the Softmax by the mask.
+
+    A row that is masked entirely then gives zeros without a guard, be it Where(IsNaN(p), 0, p) or
+    the one in ONNX's definition of Attention. Every other row is as before.
+    """
+    guard = only_reader(node.output, "Where")
+    softmax = guard.inputs[2].made_by("Softmax") if guard else None
+    add = softmax.inputs[0].made_by("Add") if softmax else None
+    if not guard or not softmax or not add or single_number(guard.inputs[1]) != 0:
+        raise Inapplicable("it guards no masked Softmax")
+    if guard.output.shape != softmax.output.shape or add.output.dtype != TensorProto.FLOAT:
+        raise Inapplicable("the guard changes the shape, or the scores are not float32")
+    largest = _largest(add.output)
+    scores, bias = sorted(add.inputs, key=lambda value: _magnitude(value, largest))
+    if node.op == "IsNaN":
+        _guarded_softmax(node, b)
+    else:
+        b.involve(_masked_row_test(node, softmax, bias))
+    is_open = _openness(b, bias)
+    if _magnitude(scores, largest) > largest / 8:
+        raise Declined("the scores may hold a mask of their own")
+    b.involve(add, softmax, guard)
+    masked = b.Add(scores, b.Mul(complement(b, is_open), -largest / 2))
+    return b.Mul(with_attributes(softmax, b, masked)[0], is_open)
+
+
+def _masked_row_test(equal: Node, softmax: Node, bias: Value) -> Node:
+    """The ReduceMax in Equal(ReduceMax(bias), -inf), over the axis of the Softmax."""
+    peak, last = equal.inputs[0].made_by("ReduceMax"), softmax.output.rank - 1
+    if (
+        peak is None
+        or peak.inputs[0] is not bias
+        or single_number(equal.inputs[1]) != -math.inf
+        or not peak.param("keepdims")
+        or reduced_axes(peak) != (bias.rank - 1,)
+        or span_of(softmax) != (last, last + 1)
+    ):
+        raise Inapplicable("it does not look for rows that are masked entirely")
+    return peak
+
+
+def _openness(b: Builder, bias: Value, depth: int = 0) -> Value:
+    """For a tensor of 0 and -inf, one with 1 and 0 in their places."""
+    if (array := _mask(bias)) is not None and np.isin(array, (0, -np.inf)).all():
+        return b.constant(array == 0, bias.dtype)
+    node = bias.made_by("Where", "Add", *MOVES_VALUES)
+    if node is None or len(node.outputs) > 1 or depth > 8:
+        raise Inapplicable("the mask may hold more than 0 and -inf")
+    b.involve(node)
+    if node.op == "Add":
+        return b.Mul(*(_openness(b, term, depth + 1) for term in node.inputs))
+    if node.op != "Where":
+        return with_attributes(node, b, _openness(b, node.inputs[0], depth + 1))[0]
+    fills = [single_number(side) for side in node.inputs[1:]]
+    if fills not in ([0, -math.inf], [-math.inf, 0]):
+        raise Inapplicable("the mask may hold more than 0 and -inf")
+    chosen = as_float(b, node.inputs[0])
+    chosen = b.reshape(chosen, bias.dims) if chosen.rank != bias.rank else chosen
+    return chosen if fills[0] == 0 else complement(b, chosen)
+
+
 @rewrite("where-to-arithmetic", "Where")
 def where_to_arithmetic(node: Node, b: Builder) -> Value:
-    """Apply a constant condition by Mul and Add, or pick the one side that it always takes."""
+    """Select among finite values by Mul and Add, or pick the one side that is always taken.
+
+    The logic that makes the condition from an integer mask is then done in floats too.
+    """
     (condition, *sides), y = node.inputs, node.output
     if (mask := _mask(condition)) is None:
-        raise Inapplicable("the condition is not a small constant")
+        return _select_by_variable(node, b)
     if mask.all() or not mask.any():
         chosen = sides[not mask.any()]
         return chosen if chosen.dims == y.dims else b.Expand(chosen, shape=y.dims)
@@ -135,8 +209,25 @@ def where_to_arithmetic(node: Node, b: Builder) -> Value:
     for side, taken in zip(sides, (condition, b.Not(condition)), strict=True):
         if side.data is not None:
             terms.append(b.Where(taken, side, b.constant(0, y.dtype)))
-        elif _is_finite(side):
-            terms.append(b.Mul(side, b.Cast(taken, to=y.dtype)))
         else:
-            raise Declined(f"'{side.name}' may be infinite, which a product with 0 turns into NaN")
+            terms.append(b.Mul(_finite(side), b.Cast(taken, to=y.dtype)))
     return b.Add(*terms)
+
+
+def _select_by_variable(node: Node, b: Builder) -> Value:
+    condition, *sides = node.inputs
+    if condition.data is not None or node.output.dtype != TensorProto.FLOAT:
+        raise Inapplicable("the condition is not a small constant")
+    taken = as_float(b, condition)
+    terms = [
+        b.Mul(share, _finite(side))
+        for side, share in zip(sides, (taken, complement(b, taken)), strict=True)
+    ]
+    kept = [term for term, side in zip(terms, sides, strict=True) if single_number(side) != 0]
+    return kept[0] if len(kept) == 1 and kept[0].shape == node.output.shape else b.Add(*terms)
+
+
+def _finite(side: Value) -> Value:
+    if not _is_finite(side):
+        raise Declined(f"'{side.name}' may be infinite, which a product with 0 turns into NaN")
+    return side

@@ -1,4 +1,4 @@
-"""AveragePool with any window, and global pools."""
+"""AveragePool and LpPool with any window, and global pools."""
 
 import math
 
@@ -63,6 +63,18 @@ def factor_average_pool(node: Node, b: Builder) -> Value:
     return x
 
 
+def _sum_windows(b: Builder, window: Window, x: Value, factor: float) -> Value:
+    return b.Conv(
+        x,
+        b.full((x.dim(1), 1, *window.kernel), factor, x.dtype),
+        kernel_shape=window.kernel,
+        strides=window.strides,
+        dilations=window.dilations,
+        pads=tuple(max(side[end], 0) for end in (0, 1) for side in reach(window)),
+        group=x.dim(1),
+    )
+
+
 @rewrite("average-pool-to-conv", "AveragePool", fidelity=Fidelity.ROUNDING, last_resort=True)
 def average_pool_to_conv(node: Node, b: Builder) -> Value:
     """Sum each window by a depthwise Conv, then correct the windows that count fewer cells.
@@ -71,17 +83,9 @@ def average_pool_to_conv(node: Node, b: Builder) -> Value:
     lets run past the padding.
     """
     window, x = Window.of(node), node.inputs[0]
-    sides, channels, cells = reach(window), x.dim(1), math.prod(window.kernel)
-    y = b.Conv(
-        x,
-        b.full((channels, 1, *window.kernel), 1 / cells, x.dtype),
-        kernel_shape=window.kernel,
-        strides=window.strides,
-        dilations=window.dilations,
-        pads=tuple(max(side[end], 0) for end in (0, 1) for side in sides),
-        group=channels,
-    )
-    counts = [_cells_counted(window, axis) for axis in range(len(sides))]
+    cells = math.prod(window.kernel)
+    y = _sum_windows(b, window, x, 1 / cells)
+    counts = [_cells_counted(window, axis) for axis in range(len(window.kernel))]
     if all((count == taps).all() for count, taps in zip(counts, window.kernel, strict=True)):
         return y
     grid = np.ix_(*counts)
@@ -94,5 +98,16 @@ def _cells_counted(window: Window, axis: int) -> np.ndarray:
     before, after, size = pads[axis], pads[axis + len(window.kernel)], node.inputs[0].dim(axis + 2)
     low, high = (-before, size + after) if node.param("count_include_pad") else (0, size)
     starts = np.arange(node.output.dim(axis + 2)) * window.strides[axis] - before
-    taps = starts[:, None] + np.arange(window.kernel[axis]) * window.dilations[axis]
-    return np.asarray(((taps >= low) & (taps < high)).sum(axis=1))
+    # The number of taps that lie before each bound.
+    below = [-((starts - bound) // window.dilations[axis]) for bound in (low, high)]
+    first, last = np.clip(below, 0, window.kernel[axis])
+    return np.asarray(last - first)
+
+
+@rewrite("lp-pool-to-conv", "LpPool", fidelity=Fidelity.ROUNDING)
+def lp_pool_to_conv(node: Node, b: Builder) -> Value:
+    """Raise to the power p, sum each window with a depthwise Conv, and take the root."""
+    window, x, p = Window.of(node), node.inputs[0], node.param("p")
+    powers = b.Mul(x, x) if p == 2 else b.Abs(x) if p == 1 else b.Pow(b.Abs(x), p)
+    sums = _sum_windows(b, window, powers, 1)
+    return b.Sqrt(sums) if p == 2 else sums if p == 1 else b.Pow(sums, 1 / p)

@@ -8,7 +8,7 @@ from onnxlint.graph.constants import MAX_GROWTH
 from onnxlint.graph.ir import Node, Value
 from onnxlint.registry import Stage, rewrite
 
-from .layout import only_reader, with_attributes
+from .layout import only_reader, reshape_target, with_attributes
 from .shuffles import RESHAPES
 
 UNARY = tuple(
@@ -34,9 +34,11 @@ def _aligned(value: Value, rank: int) -> tuple[int, ...]:
 def on_merged_axes(node: Node, b: Builder) -> Value:
     """Run an elementwise node with neighbouring axes merged wherever its operands agree."""
     y, operands = node.output, _operands(node)
-    shapes = [_aligned(value, y.rank) for value in operands]
-    wide = (axis for axis in range(y.rank) if y.dim(axis) != 1)
-    runs = [list(run) for _, run in groupby(wide, lambda a: [shape[a] == 1 for shape in shapes])]
+    dims = reshape_target(y)
+    shapes = [(1,) * (y.rank - value.rank) + reshape_target(value) for value in operands]
+    wide = (axis for axis in range(y.rank) if dims[axis] != 1)
+    # An open size may turn out to be 1 and be broadcast, so it keeps an axis of its own.
+    runs = [list(run) for _, run in groupby(wide, lambda a: [min(s[a], 2) for s in shapes])]
     if len(runs) == 1 and len(runs[0]) > 3:
         runs = [runs[0][:1], runs[0][1:-2], runs[0][-2:-1], runs[0][-1:]]  # Four suit any target.
     views = [
@@ -45,7 +47,7 @@ def on_merged_axes(node: Node, b: Builder) -> Value:
         else b.reshape(value, [math.prod(shape[a] for a in run) for run in runs or [[]]])
         for value, shape in zip(operands, shapes, strict=True)
     ]
-    return b.reshape(with_attributes(node, b, *views)[0], y.dims)
+    return b.reshape(with_attributes(node, b, *views)[0], dims)
 
 
 @rewrite("align-operands", *BROADCASTING)

@@ -7,11 +7,11 @@ from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.tensor import dtype_name, is_float, numpy_dtype
 from onnxlint.registry import Stage, rewrite
 
+from ..measures.ranges import MOVES_VALUES
 from .arithmetic import negate
 from .layout import only_reader, with_attributes
-from .shuffles import RESHAPES
 
-_MOVES = (*RESHAPES, "Transpose", "Slice", "Identity", "Expand", "Gather")
+_MOVES = tuple(op for op in MOVES_VALUES if op != "Split")  # It has several outputs.
 
 
 @rewrite("move-cast-to-edge", "Cast", stage=Stage.FUSE)

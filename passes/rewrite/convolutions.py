@@ -12,12 +12,15 @@ from typing import Any
 import numpy as np
 
 from onnxlint.files.payload import Array
-from onnxlint.fixing.builder import Builder, Declined, Inapplicable
+from onnxlint.fixing.builder import MAX_FILLED, Builder, Declined, Inapplicable
 from onnxlint.graph.ir import ABSENT, Node, Value
 from onnxlint.graph.operands import Window
 from onnxlint.registry import Fidelity, rewrite
 
 from .layout import subsample, with_attributes
+from .max_pools import small_divisors
+
+_MOST_GROWTH = 16
 
 
 def rearranged(
@@ -27,6 +30,8 @@ def rearranged(
 
     A quantized weight stays quantized; if its scales are per channel, `move` must keep axis 0.
     """
+    if math.prod(shape) > max(MAX_FILLED, _MOST_GROWTH * weight.size):
+        raise Declined(f"it would need a weight of {math.prod(shape):,} values")
     if (data := weight.data) is not None:
         return b.weight(shape, weight.dtype, lambda: move(data.array()))
     dequantize = weight.made_by("DequantizeLinear")
@@ -119,8 +124,14 @@ def pad_kernel(node: Node, b: Builder) -> Value:
 
 @rewrite("split-conv-stride", "Conv", fidelity=Fidelity.ROUNDING)
 def split_conv_stride(node: Node, b: Builder) -> Value:
-    """Convolve with a smaller stride, equal on both axes, then drop the extra rows and columns."""
-    window = _planar(node)
+    """Convolve with a smaller stride, equal on both axes, then drop the extra rows and columns.
+
+    A 1x1 kernel reads none of those, so there they are dropped first.
+    """
+    window, x = _planar(node), node.inputs[0]
+    only_skips = window.kernel == (1, 1) and not any(window.pads) and window.strides != (1, 1)
+    if only_skips and b.choose((True, False), first_legal=True):
+        return _conv(node, b, subsample(b, x, window.strides), node.inputs[1], strides=(1, 1))
     common = math.gcd(*window.strides)
     steps = [
         s for s in range(1, min(common, 8) + 1) if common % s == 0 and (s, s) != window.strides
@@ -144,17 +155,18 @@ def pad_before_conv(node: Node, b: Builder) -> Value:
 
 @rewrite("conv-on-blocks", "Conv", fidelity=Fidelity.ROUNDING)
 def conv_on_blocks(node: Node, b: Builder) -> Value:
-    """Fold each s x s block of a strided Conv's input into channels, and convolve with stride 1.
+    """Fold each s x s block of a strided Conv's input into channels, and divide the stride by s.
 
     An 11x11 kernel of stride 4 becomes a 3x3 one, for hardly more arithmetic.
     """
     window, (x, weight) = _planar(node), node.inputs[:2]
     stride = window.strides[0]
     is_plain = window.strides[1] == stride and window.dilations == (1, 1)
-    if not is_plain or not 1 < stride <= max(window.kernel) or node.param("group") != 1:
+    if not is_plain or stride == 1 or window.kernel == (1, 1) or node.param("group") != 1:
         raise Inapplicable("it is not a plain strided convolution")
-    taps = [-(-size // stride) for size in window.kernel]
-    needed = [(out + k - 1) * stride for out, k in zip(node.output.dims[2:], taps, strict=True)]
+    block = b.choose(small_divisors(stride)[:-1])
+    step, taps = stride // block, [-(-size // block) for size in window.kernel]
+    needed = [(n - 1) * stride + k * block for n, k in zip(node.output.dims[2:], taps, strict=True)]
     after = [n - size - p for n, size, p in zip(needed, x.dims[2:], window.pads, strict=False)]
     x = zero_pad(b, x, (*window.pads[:2], *(max(cells, 0) for cells in after)))
     for axis, size in enumerate(needed, 2):
@@ -162,13 +174,13 @@ def conv_on_blocks(node: Node, b: Builder) -> Value:
     filters, channels = weight.dims[:2]
 
     def move(w: Array) -> Array:
-        w = np.pad(w, [(0, 0), (0, 0), *((0, -size % stride) for size in window.kernel)])
-        blocks = w.reshape(filters, channels, taps[0], stride, taps[1], stride)
+        w = np.pad(w, [(0, 0), (0, 0), *((0, -size % block) for size in window.kernel)])
+        blocks = w.reshape(filters, channels, taps[0], block, taps[1], block)
         return blocks.transpose(0, 3, 5, 1, 2, 4)
 
-    folded = rearranged(b, weight, (filters, channels * stride**2, *taps), move)
+    folded = rearranged(b, weight, (filters, channels * block**2, *taps), move)
     return _conv(
-        node, b, b.SpaceToDepth(x, blocksize=stride), folded, strides=(1, 1), pads=(0,) * 4
+        node, b, b.SpaceToDepth(x, blocksize=block), folded, strides=(step, step), pads=(0,) * 4
     )
 
 
@@ -194,3 +206,33 @@ def tile_kernel(node: Node, b: Builder) -> Value:
         bias = ABSENT if parts else node.input("B")
         parts.append(_conv(node, b, view, piece, bias=bias, pads=(0,) * 4))
     return reduce(b.Add, parts)
+
+
+@rewrite("window-along-height", "Conv", "MaxPool", "AveragePool", fidelity=Fidelity.ROUNDING)
+def window_along_height(node: Node, b: Builder) -> Value:
+    """Turn a wide plane, so that its long side is the height."""
+    window, x = Window.of(node), node.inputs[0]
+    if len(window.kernel) != 2 or len(node.outputs) > 1 or x.dim(3) <= x.dim(2):
+        raise Inapplicable("its width is not the long side")
+    b.is_a_guess, swap = True, (0, 1, 3, 2)
+    top, left, bottom, right = window.pads
+    [y] = with_attributes(
+        node,
+        b,
+        *(b.transpose(value, swap) for value in node.inputs[:2]),
+        auto_pad=None,
+        kernel_shape=window.kernel[::-1],
+        strides=window.strides[::-1],
+        dilations=window.dilations[::-1] if "dilations" in node.attrs else None,
+        pads=(left, top, right, bottom),
+    )
+    return b.transpose(y, swap)
+
+
+@rewrite("write-kernel-shape", "Conv", "ConvTranspose", last_resort=True)
+def write_kernel_shape(node: Node, b: Builder) -> list[Value]:
+    """State `kernel_shape` and nothing else, which needs no static input."""
+    if "kernel_shape" in node.attrs:
+        raise Inapplicable("it is written")
+    b.is_a_guess = True
+    return with_attributes(node, b, kernel_shape=Window.of(node).kernel)

@@ -157,6 +157,8 @@ def pad_by_axis(node: Node, b: Builder) -> Value:
         elif mode == "constant":
             head, tail = ([_block(b, x, axis, cells, fill)] if cells else [] for cells in pads)
             x = b.concat([*head, x, *tail], axis)
+        elif sum(pads) > _MOST_SLICES * x.dim(axis):
+            raise Declined(f"it would take over {_MOST_SLICES} slices")
         else:
             indices = np.pad(np.arange(x.dim(axis)), pads, mode).tolist()
             x = take(b, x, axis, indices, by_gather=False)

@@ -77,17 +77,17 @@ def repeat_by_concat(node: Node, b: Builder) -> Value:
         if times > 1:
             x = b.reshape(x, around(dims, axis) if on_a_view else dims)
             x, dims = (
-                _repeat(b, x, 2 if on_a_view else axis, times),
+                repeat_along(b, x, 2 if on_a_view else axis, times),
                 resized(dims, axis, dims[axis] * times),
             )
     return b.reshape(x, dims)
 
 
-def _repeat(b: Builder, x: Value, axis: int, times: int) -> Value:
+def repeat_along(b: Builder, x: Value, axis: int, times: int) -> Value:
     """In a few narrow Concats, however many the copies."""
     if times <= 16:
         return b.concat([x] * times, axis)
-    sixteen = _repeat(b, b.concat([x] * 16, axis), axis, times // 16)
+    sixteen = repeat_along(b, b.concat([x] * 16, axis), axis, times // 16)
     return b.concat([sixteen, *[x] * (times % 16)], axis)
 
 

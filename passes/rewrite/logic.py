@@ -30,3 +30,14 @@ def sign_by_where(node: Node, b: Builder) -> Value:
         raise Inapplicable("it is not a float")
     one, minus_one = (b.constant(sign, x.dtype) for sign in (1, -1))
     return b.Where(b.Greater(x, 0.0), one, b.Where(b.Less(x, 0.0), minus_one, x))
+
+
+@rewrite("signed-is-inf", "IsInf")
+def signed_is_inf(node: Node, b: Builder) -> Value:
+    """Test for either infinity, and then for the sign."""
+    x, signs = node.inputs[0], (node.param("detect_negative"), node.param("detect_positive"))
+    if all(signs):
+        raise Inapplicable("it detects both")
+    if not any(signs):
+        return b.Less(x, x)
+    return b.And(b.IsInf(x), b.Less(x, 0) if signs[0] else b.Greater(x, 0))

@@ -1,5 +1,6 @@
 """MaxPool with any window."""
 
+import math
 from collections.abc import Sequence
 
 from onnxlint.fixing.builder import Builder, Declined, Inapplicable
@@ -8,6 +9,8 @@ from onnxlint.graph.operands import Window
 from onnxlint.registry import Fidelity, rewrite
 
 from .layout import around, subsample, with_attributes
+
+_MOST_COPIES = 1024
 
 
 def reach(window: Window) -> list[tuple[int, int]]:
@@ -26,13 +29,18 @@ def reach(window: Window) -> list[tuple[int, int]]:
 
 def prime_factors(number: int) -> list[int]:
     factors, divisor = [], 2
-    while divisor * divisor <= number:
+    while divisor * divisor <= number and divisor < 1 << 16:  # No larger factor is of use.
         if number % divisor:
             divisor += 1
         else:
             factors.append(divisor)
             number //= divisor
     return [*factors, number] if number > 1 else factors
+
+
+def small_divisors(number: int) -> list[int]:
+    """Those that could serve as a stride or a block size, largest first."""
+    return [size for size in range(64, 0, -1) if number % size == 0]
 
 
 @rewrite("ceil-mode-to-pads", "MaxPool", "AveragePool", fidelity=Fidelity.ROUNDING)
@@ -69,9 +77,7 @@ def cascade_max_pool(node: Node, b: Builder) -> Value:
     if max(pads) > radius:
         raise Inapplicable("the padding is wider than half the window")
     x, strides = node.inputs[0], window.strides
-    step = b.choose(
-        [s for s in range(min(strides), 0, -1) if all(t % s == 0 for t in strides)][-4:]
-    )
+    step = b.choose(small_divisors(math.gcd(*strides))[-4:])
     for stage in range(radius):
         stride = step if stage == radius - 1 else 1
         own = tuple(int(stage < pad) for pad in pads)
@@ -128,6 +134,9 @@ def _repeat_edges(b: Builder, x: Value, axis: int, before: int, after: int, dila
     if (before or after) and size < dilation:
         raise Declined("a window could miss the input altogether")
 
+    if max(before, after) // dilation > _MOST_COPIES:
+        raise Declined("the padding is too wide to repeat the edge")
+
     def copies(start: int, cells: int) -> list[Value]:
         return [b.slice(x, axis, start, start + dilation)] * (cells // dilation) if cells else []
 
@@ -150,3 +159,11 @@ def every_nth(b: Builder, x: Value, axis: int, step: int, count: int) -> Value:
     batch, before, _, after = around(x.dims, axis)
     rows = b.reshape(x, (batch, before * count, step, after))
     return b.reshape(b.slice(rows, 2, 0, 1), dims)
+
+
+@rewrite("drop-pool-indices", "MaxPool")
+def drop_pool_indices(node: Node, b: Builder) -> Value:
+    """Remove an unused Indices output, and `storage_order`, which concerns only that."""
+    if len(node.outputs) == 1 and not node.param("storage_order"):
+        raise Inapplicable("it has neither")
+    return b.MaxPool(node.inputs[0], **node.attrs | {"storage_order": None})

@@ -188,3 +188,23 @@ def respell_layer_norm(node: Node, b: Builder) -> Value:
         raise Inapplicable("it is no part of a layer norm")
     b.involve(*differences, squares[0], variance, guard, *tail)
     return _normalize_span(b, x, axes[0], axes[-1] + 1, epsilon)
+
+
+@rewrite("batch-statistics", "BatchNormalization", fidelity=Fidelity.ROUNDING)
+def batch_statistics(node: Node, b: Builder) -> list[Value]:
+    """Compute a training-mode normalization's mean and variance with nodes of their own."""
+    if not node.param("training_mode"):
+        raise Inapplicable("it is in inference mode")
+    x, scale, bias, *running = node.inputs
+    axes, momentum = (0, *range(2, x.rank)), node.param("momentum")
+    mean = b.ReduceMean(x, axes=axes)
+    centred = b.Sub(x, mean)
+    variance = b.ReduceMean(b.Mul(centred, centred), axes=axes)
+    column = (-1, *(1,) * (x.rank - 2))
+    unit = b.Div(centred, b.Sqrt(b.Add(variance, node.param("epsilon"))))
+    y = b.Add(b.Mul(unit, b.Reshape(scale, shape=column)), b.Reshape(bias, shape=column))
+    updates = (
+        b.Add(b.Mul(old, momentum), b.Mul(b.Reshape(new, shape=(-1,)), 1 - momentum))
+        for old, new in zip(running, (mean, variance), strict=True)
+    )
+    return [y, *updates]

@@ -15,7 +15,7 @@ from onnxlint.graph.schemas import Schema, schema_of
 from onnxlint.graph.tensor import dtype_name
 from onnxlint.registry import Fidelity, Rewrite, Stage, model_rewrite
 
-from .restating import restate
+from .opset_adapters import restate
 
 _RESTATE = Rewrite("convert-opset", (), restate, Fidelity.ROUNDING)
 # The last element type that each IR version has.

@@ -1,6 +1,7 @@
 """Ready a file for a converter that does little by itself."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from onnxlint.checking.problem import Problem
 from onnxlint.fixing.builder import Declined
@@ -39,7 +40,8 @@ def fold_and_store_shapes(fixer: Fixer, problems: list[Problem]) -> None:
 @model_rewrite("lift-scalars", fixes="scalar-tensor", stage=Stage.FUSE)
 def lift_scalars(fixer: Fixer, problems: list[Problem]) -> None:
     """Apply `keep-scalar-axis` wherever a computed scalar goes into a larger tensor."""
-    graph, rewrite = fixer.model.graph, registry().rewrites["keep-scalar-axis"]
+    graph = fixer.model.graph
+    rewrite = replace(registry().rewrites["keep-scalar-axis"], name="lift-scalars")
     for node in graph:
         if node in graph and node.op in rewrite.ops and any(map(is_computed_scalar, node.inputs)):
             with suppress(Declined):

@@ -8,7 +8,8 @@ from onnxlint.registry import Fidelity, rewrite
 
 from . import indexing, joining, products, reductions, shuffles, softmax
 from .broadcasting import BROADCASTING, UNARY, on_merged_axes
-from .layout import around, with_inputs
+from .layout import around, reshape_target, with_inputs
+from .tidying import SHAREABLE
 
 _LARGEST_REGION = 256
 
@@ -24,7 +25,9 @@ def _split(node: Node, b: Builder) -> list[Value]:
 # the Reshapes cancel and the high rank never appears.
 _LOW_RANK_FORMS: dict[str, Callable[[Node, Builder], Value | Sequence[Value]]] = {
     **dict.fromkeys((*UNARY, *BROADCASTING), on_merged_axes),
-    **dict.fromkeys(shuffles.RESHAPES, lambda n, b: b.reshape(n.inputs[0], n.output.dims)),
+    **dict.fromkeys(
+        shuffles.RESHAPES, lambda n, b: b.reshape(n.inputs[0], reshape_target(n.output))
+    ),
     **dict.fromkeys(reductions.STAGED, reductions.reduce_in_stages),
     **dict.fromkeys(("ArgMax", "ArgMin"), reductions.move_argmax_axis),
     **dict.fromkeys(("Softmax", "LogSoftmax"), softmax.on_a_view),
@@ -54,6 +57,8 @@ def merge_axes(node: Node, b: Builder) -> list[Value]:
     region = _region(node, limit)
     if region == [node] and (limit < rank or node.op in shuffles.RESHAPES):
         raise Inapplicable("there is nothing to merge it with")
+    if len(exits := [member for member in region if _is_exit(member, region)]) > 1:
+        region = _feeding(node, region, exits)
     b.involve(*region)
     new: dict[Value, Value] = {}
     for member in region:
@@ -81,3 +86,27 @@ def _region(node: Node, limit: int) -> list[Node]:
                 members |= tied
                 pending += sorted(tied, key=lambda other: other.order)
     return sorted(members, key=lambda member: member.order)
+
+
+def _is_exit(member: Node, region: Sequence[Node]) -> bool:
+    return not any(reader in region for value in member.outputs for reader in value.consumers)
+
+
+def _feeding(node: Node, region: Sequence[Node], exits: Sequence[Node]) -> list[Node]:
+    """The part of a region that one of its exits needs.
+
+    A draft has one last node, so each exit gets its own copy of what the exits have in common.
+    `share-twins` then makes one of the copies.
+    """
+    if node not in exits:
+        raise Inapplicable("the region is rewritten from its exits")
+    ancestors: dict[Node, set[Node]] = {}
+    for member in region:
+        sources = (ancestors.get(v.producer, ()) for v in member.inputs if v.producer)
+        ancestors[member] = {member}.union(*sources)
+    others = {member for other in exits if other is not node for member in ancestors[other]}
+    needed = [member for member in region if member in ancestors[node]]
+    for member in needed:
+        if member in others and member.op not in SHAREABLE:
+            raise Declined(f"'{member.label}' would be computed more than once")
+    return needed

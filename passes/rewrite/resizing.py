@@ -10,6 +10,7 @@ from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.operands import resize_factors
 from onnxlint.registry import Fidelity, rewrite
 
+from .joining import repeat_along
 from .layout import around, on_axis
 
 _OPS = ("Resize", "Upsample")
@@ -98,7 +99,7 @@ def resize_to_concat(node: Node, b: Builder) -> Value:
             batch, before, size, after = around(x.dims, axis)
             cells = b.reshape(x, (batch, before * size, 1, after))
             dims = (*x.dims[:axis], size * times, *x.dims[axis + 1 :])
-            x = b.reshape(b.concat([cells] * times, 2), dims)
+            x = b.reshape(repeat_along(b, cells, 2, times), dims)
     return x
 
 

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from onnx import TensorProto
 
 from onnxlint.fixing.builder import Builder, Declined, Inapplicable
 from onnxlint.graph.ir import Node, Value
@@ -12,18 +13,12 @@ from onnxlint.registry import ANY_OP, Fidelity, rewrite
 
 from .layout import with_attributes
 
+_END = np.iinfo(np.int64).max
+
 
 def _require_plain(node: Node, b: Builder) -> None:
     if node.schema is None or node.domain or node.bodies or b.opset != node.opset:
         raise Inapplicable("it cannot be written anew")
-
-
-@rewrite("constant-to-initializer", "Constant")
-def constant_to_initializer(node: Node, b: Builder) -> Value:
-    """Store a Constant that is given as `value_float`, `value_ints` or the like as a tensor."""
-    if "value" in node.attrs or node.output.data is None:
-        raise Inapplicable("it is no list of numbers")
-    return b.stored(node.output.data)
 
 
 @rewrite("drop-idle-attributes", ANY_OP)
@@ -67,7 +62,39 @@ def sum_to_mean(node: Node, b: Builder) -> Value:
     terms = math.prod(map(x.dim, axes))
     if not axes or not terms or not is_float(x.dtype):
         raise Inapplicable("it has no mean")
-    if x.type_text.startswith("float16") and terms > np.finfo(np.float16).max:
+    if x.type_text.startswith("float16") and terms > float(np.finfo(np.float16).max):
         raise Declined("the number of terms is too large for float16")
     b.is_a_guess = True
     return b.Mul(b.ReduceMean(x, axes=axes, keepdims=node.param("keepdims")), float(terms))
+
+
+@rewrite("shape-then-slice", "Shape")
+def shape_then_slice(node: Node, b: Builder) -> Value:
+    """Replace `start` and `end` by a Slice of the whole shape."""
+    if not node.attrs:
+        raise Inapplicable("it gives the whole shape")
+    bounds = {"starts": (node.param("start", 0),), "ends": (node.param("end", _END),)}
+    return b.Slice(b.Shape(node.inputs[0]), **bounds, axes=(0,))
+
+
+@rewrite("cast-top-k-indices", "TopK")
+def cast_top_k_indices(node: Node, b: Builder) -> list[Value]:
+    """Cast the indices to int64, for toolchains that narrow them and then find types clash."""
+    values, indices = with_attributes(node, b)
+    b.is_a_guess = True
+    return [values, indices and b.Cast(indices, to=TensorProto.INT64)]
+
+
+@rewrite("crop-after-col2im", "Col2Im")
+def crop_after_col2im(node: Node, b: Builder) -> Value:
+    """Leave out attributes that say nothing, and replace `pads` by slicing a larger image."""
+    sizes = node.param("image_shape")
+    pads = node.param("pads") or (0,) * 2 * len(sizes)
+    larger = tuple(map(sum, zip(sizes, pads, pads[len(sizes) :], strict=False)))
+    steps = {name: given for name, given in node.attrs.items() if name != "pads" and max(given) > 1}
+    y = b.Col2Im(node.inputs[0], b.constant(larger), node.inputs[2], **steps)
+    if not any(pads):
+        return y
+    starts, axes = pads[: len(sizes)], tuple(range(2, 2 + len(sizes)))
+    ends = tuple(start + size for start, size in zip(starts, sizes, strict=True))
+    return b.Slice(y, starts=starts, ends=ends, axes=axes)

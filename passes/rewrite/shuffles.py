@@ -8,6 +8,8 @@ from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.operands import permutation
 from onnxlint.registry import rewrite
 
+from .layout import reshape_target
+
 RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
 
 
@@ -30,11 +32,13 @@ def _blocks(dims: Sequence[int], perm: Sequence[int]) -> tuple[list[int], list[i
         else:
             runs.append([axis])
     stored = sorted(runs)
-    return [math.prod(dims[a] for a in run) for run in stored], list(map(stored.index, runs))
+    return [max(math.prod(dims[a] for a in run), -1) for run in stored], list(
+        map(stored.index, runs)
+    )
 
 
 def fewest_axes(transpose: Node) -> int:
-    return len(_blocks(transpose.inputs[0].dims, permutation(transpose))[0])
+    return len(_blocks(reshape_target(transpose.inputs[0]), permutation(transpose))[0])
 
 
 def permute(b: Builder, x: Value, dims: Sequence[int], perm: Sequence[int]) -> Value:
@@ -47,7 +51,9 @@ def permute(b: Builder, x: Value, dims: Sequence[int], perm: Sequence[int]) -> V
 def merge_transposed_axes(node: Node, b: Builder) -> Value:
     """Drop axes of size 1, and merge those that move together."""
     x = node.inputs[0]
-    return b.reshape(permute(b, x, x.dims, permutation(node)), node.output.dims)
+    return b.reshape(
+        permute(b, x, reshape_target(x), permutation(node)), reshape_target(node.output)
+    )
 
 
 @rewrite("transpose-in-steps", "Transpose", last_resort=True)

@@ -1,19 +1,24 @@
-"""Cancel and merge the Reshapes and Transposes that meet between rewrites."""
+"""Cancel and merge the Reshapes, Transposes and repeated nodes that rewrites leave."""
 
 from onnxlint.fixing.builder import Builder, Inapplicable
 from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.operands import permutation
-from onnxlint.registry import Stage, rewrite
+from onnxlint.registry import ANY_OP, Stage, rewrite
 
-from .broadcasting import UNARY
-from .layout import only_reader, with_attributes
+from ..measures.ranges import MOVES_VALUES
+from .broadcasting import BROADCASTING, UNARY
+from .layout import only_reader, reshape_target, with_attributes
 from .shuffles import RESHAPES
+
+SHAREABLE = frozenset(
+    {*MOVES_VALUES, *UNARY, *BROADCASTING, "Concat", "Pad", "MaxPool", "AveragePool"} - {"Identity"}
+)
 
 
 @rewrite("merge-reshapes", *RESHAPES, stage=Stage.TIDY)
 def merge_reshapes(node: Node, b: Builder) -> Value:
     """Make one Reshape of two, or none if they cancel, also around an activation."""
-    x, dims = node.inputs[0], node.output.dims
+    x, dims = node.inputs[0], reshape_target(node.output)
     if first := x.made_by(*RESHAPES):
         b.involve(first)
         return b.reshape(first.inputs[0], dims)
@@ -38,3 +43,40 @@ def merge_transposes(node: Node, b: Builder) -> Value:
         b.involve(between)
         x = with_attributes(between, b, x)[0]
     return b.transpose(x, [permutation(first)[axis] for axis in permutation(node)])
+
+
+@rewrite("share-twins", ANY_OP, stage=Stage.TIDY)
+def share_twins(node: Node, b: Builder) -> list[Value]:
+    """Reuse the result of an earlier node that moves, pools or combines the same inputs alike.
+
+    Pools of 5, 9 and 13 cells on one tensor so become a single chain of six 3x3 pools.
+    """
+    if node.op not in SHAREABLE:
+        raise Inapplicable("it may be part of a pattern, or random")
+    x = next((value for value in node.inputs if value and value.data is None), None)
+    if x is None or node.origin is node or any(value.is_output for value in node.outputs):
+        raise Inapplicable("it is no inner node that a rewrite made")
+    for other in x.consumers:
+        if other.graph is node.graph and other.order < node.order and _are_twins(node, other):
+            b.involve(other)
+            return other.outputs
+    raise Inapplicable("no earlier node does the same")
+
+
+def _are_twins(node: Node, other: Node) -> bool:
+    return (
+        (node.op, node.attrs, len(node.inputs)) == (other.op, other.attrs, len(other.inputs))
+        and [*map(bool, node.outputs)] == [*map(bool, other.outputs)]
+        and any(value.is_used for value in other.outputs)
+        and all(map(_are_equal, node.inputs, other.inputs))
+    )
+
+
+def _are_equal(value: Value, other: Value) -> bool:
+    if value is other:
+        return True
+    return (
+        all(v.is_readable and not v.is_input for v in (value, other))
+        and (value.dtype, value.shape) == (other.dtype, other.shape)
+        and value.array().tobytes() == other.array().tobytes()
+    )

@@ -9,7 +9,7 @@ from onnxlint.graph.control_flow import sure_body
 from onnxlint.graph.ir import ABSENT, Graph, Node, Value
 from onnxlint.registry import rewrite
 
-from .restating import restate
+from .opset_adapters import restate
 
 MAX_TURNS = 64
 _MAX_NODES = 2000

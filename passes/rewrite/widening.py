@@ -9,15 +9,15 @@ from onnxlint.fixing.builder import Declined
 from onnxlint.fixing.fixer import Fixer
 from onnxlint.graph.folding import folds_away
 from onnxlint.graph.ir import ABSENT, Node, Value
-from onnxlint.graph.kernels import RESHAPES
 from onnxlint.registry import Fidelity, Stage, model_rewrite
 from onnxlint.words import count
 
+from ..measures.ranges import MOVES_VALUES
 from .regions import Restatement
 
 _NAME = "widen-floats"
+_CROSSINGS = {"enter-float16", "leave-float16"}
 _HALF = TensorProto.FLOAT16
-_MOVING = (*RESHAPES, "Concat", "Expand", "Gather", "Slice", "Split", "Tile", "Transpose", "Where")
 
 
 @model_rewrite(_NAME, fixes="unsupported-dtype", stage=Stage.LOWER)
@@ -28,9 +28,11 @@ def widen_floats(fixer: Fixer, problems: list[Problem]) -> None:
     it needs --unsafe-fixes unless the nodes only move values. Inputs and outputs keep their types,
     by a Cast where they are float16.
     """
-    if all(problem.key != "constant-float16" for problem in problems):
-        return
+    keys = {problem.key for problem in problems}
     nodes = [node for node in fixer.model.graph if _is_half(node)]
+    only_casts = all(node.op == "Cast" for node in nodes)  # Such as those that this leaves.
+    if "constant-float16" not in keys and (only_casts or not keys & _CROSSINGS):
+        return
     for node in nodes:
         if node.bodies or node.domain or node.breaches:
             raise Declined(f"{node.op_type} '{node.label}' cannot be restated in float32")
@@ -54,7 +56,7 @@ def _is_half(node: Node) -> bool:
 def _rounds(node: Node) -> bool:
     if node.op == "Cast":
         return node.output.dtype == _HALF
-    return node.op not in _MOVING and node.output.data is None
+    return node.op not in (*MOVES_VALUES, "Concat", "Where") and node.output.data is None
 
 
 class _Widening(Restatement):

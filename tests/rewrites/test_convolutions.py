@@ -1,6 +1,8 @@
 import pytest
 
-from helpers import assert_declined, build, findings, fix_and_verify
+from onnxlint.graph.cost import macs
+
+from helpers import assert_declined, build, findings, fix_and_verify, open_session
 
 
 def conv(kernel, attributes="", shape=(1, 4, 19, 22), filters=6, group=1, opset=17):
@@ -100,3 +102,31 @@ def test_a_transposed_convolution_only_gets_its_defaults_written():
 def test_computed_weights_are_declined():
     model = build("float[1, 2, 9, 9] x, float[2, 2, 4, 4] w", "y = Conv (x, w)")
     assert_declined(model, "the weights are not constant")
+
+
+@pytest.mark.parametrize("target", ["tidl@9.2", "tidl", "tidl@11.2"])
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (9, 1), (10, 5)])
+def test_a_sequence_is_lifted_and_not_turned(kernel, stride, target):
+    model = build("float[1,4,80] x", f"y = Conv<strides=[{stride}]>(x, w)", w=(4, 4, kernel))
+    rewrites = fix_and_verify(model, target).rewrites
+    assert "lift-to-2d" in rewrites
+    assert "window-along-height" not in rewrites
+
+
+@pytest.mark.parametrize(
+    ("target", "kernel", "stride", "pad"),
+    [
+        ("tidl", 7, 4, 3),
+        ("tidl", 5, 4, 2),
+        ("tidl", 3, 4, 1),
+        ("tidl", 1, 4, 0),
+        ("ipu", 8, 8, 0),
+        ("ipu", 14, 14, 0),
+    ],
+)
+def test_a_long_stride_does_not_double_the_arithmetic(target, kernel, stride, pad):
+    body = f"y = Conv<strides=[{stride},{stride}], pads={[pad] * 4}>(x, w)"
+    model = build("float[1,4,57,56] x", body, w=(4, 4, kernel, kernel))
+    fixed = fix_and_verify(model, target).model
+    before, after = (sum(map(macs, open_session(m, target).model.graph)) for m in (model, fixed))
+    assert after < 2 * before

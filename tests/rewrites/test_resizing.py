@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from helpers import assert_declined, build, fix_and_verify
+from helpers import build, fix_and_verify
 
 X = "float[1, 2, 5, 6] x"
 REPEAT = 'mode = "nearest", coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"'
@@ -59,5 +59,6 @@ def test_every_opset(opset, body):
     fix_and_verify(build(X, body, opset, **constants))
 
 
-def test_antialiasing_is_declined():
-    assert_declined(resize('mode = "linear", antialias = 1', [1, 1, 0.5, 0.5]), "it filters")
+def test_antialiasing_becomes_matrix_products():
+    fixed = fix_and_verify(resize('mode = "linear", antialias = 1', [1, 1, 0.5, 0.5]))
+    assert "antialias-to-matmul" in fixed.rewrites

@@ -1,4 +1,4 @@
-"""Operators that come down to a constant triangular matrix."""
+"""Operators that come down to a constant matrix, triangular or diagonal."""
 
 import numpy as np
 from onnx import TensorProto
@@ -16,7 +16,7 @@ LARGEST_MATRIX = 1 << 22
 
 def _require_small(rows: int, columns: int) -> None:
     if rows * columns > LARGEST_MATRIX:
-        raise Declined("the triangular matrix would be too large")
+        raise Declined("the matrix would be too large")
 
 
 @rewrite("trilu-to-where", "Trilu")
@@ -50,3 +50,12 @@ def cumsum_to_matmul(node: Node, b: Builder) -> Value:
     if axis == x.rank - 1 and 2 <= x.rank <= 4:
         return b.MatMul(x, matrix)
     return b.reshape(on_axis(b, x, (axis, axis + 1), -1, lambda v: b.MatMul(v, matrix)), x.dims)
+
+
+@rewrite("eye-to-constant", "EyeLike")
+def eye_to_constant(node: Node, b: Builder) -> Value:
+    """Store the matrix, whose shape is static."""
+    rows, columns = node.output.dims
+    _require_small(rows, columns)
+    k = node.param("k")
+    return b.weight((rows, columns), node.output.dtype, lambda: np.eye(rows, columns, k))
