@@ -17,7 +17,6 @@ from onnxlint.graph.tensor import Tensor, dtype_name
 # many elements, so a broadcast never turns into megabytes.
 MAX_GROWTH = 1 << 17
 _COMPUTE_AT_ONCE = 1024
-_MAX_PENDING_DEPTH = 50
 _MAX_RANK = 64
 _INDEX_TYPES = (TensorProto.INT64, TensorProto.INT32)
 # Casts to and from the other types have rounding rules that numpy does not share.
@@ -102,23 +101,21 @@ def _fold(node: Node, operands: list[Tensor | None]) -> None:
         return
     cheap = all(tensor.cheap for tensor in tensors)
 
-    def run(index: int) -> Array:
-        return kernels.compute(node, [t.array() if t else None for t in operands])[index]
+    def run(index: int, *arrays: Array) -> Array:
+        given = dict(zip(tensors, arrays, strict=True))
+        return kernels.compute(node, [given[t] if t else None for t in operands])[index]
 
     if node.op == "NonZero" and cheap:
-        node.output.shape = run(0).shape
+        node.output.shape = run(0, *(tensor.array() for tensor in tensors)).shape
     origin_size = sum(tensor.origin_size for tensor in tensors)
-    depth = 1 + max((tensor.depth for tensor in tensors), default=0)
-    too_large = sum(value.size for value in node.outputs) > origin_size + MAX_GROWTH
-    is_deep = depth > _MAX_PENDING_DEPTH  # Computing it later would overflow the stack.
-    if too_large or (is_deep and not cheap):
+    if sum(value.size for value in node.outputs) > origin_size + MAX_GROWTH:
         return
     for index, value in enumerate(node.outputs):
         is_cheap = cheap and value.size <= MAX_GROWTH
-        tensor = Tensor(value.dtype, value.dims, partial(run, index), cheap=is_cheap)
+        tensor = Tensor(
+            value.dtype, value.dims, partial(run, index), cheap=is_cheap, sources=tensors
+        )
         tensor.origin_size = min(origin_size, tensor.size)
-        if is_cheap and (is_deep or tensor.size <= _COMPUTE_AT_ONCE):
+        if is_cheap and tensor.size <= _COMPUTE_AT_ONCE:
             tensor.array()
-        else:
-            tensor.depth = depth
         value.data = tensor

@@ -1,7 +1,8 @@
 """The contents of a constant, loaded or computed only when asked for."""
 
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -35,8 +36,8 @@ class Tensor:
     __slots__ = (
         "_array",
         "_load",
+        "_sources",
         "cheap",
-        "depth",
         "dtype",
         "origin_size",
         "proto",
@@ -48,12 +49,14 @@ class Tensor:
         self,
         dtype: int,
         shape: tuple[int, ...],
-        load: Callable[[], Array],
+        load: Callable[..., Array],
         *,
         cheap: bool,
         proto: TensorProto | None = None,
+        sources: Sequence["Tensor"] = (),
     ) -> None:
-        self.dtype, self.shape, self._load = dtype, shape, load
+        """`load` is called with the contents of each of `sources`."""
+        self.dtype, self.shape, self._load, self._sources = dtype, shape, load, sources
         self.size = math.prod(shape)
         self.cheap = cheap
         """Whether `array` reads no large weight. `check` looks only at cheap tensors."""
@@ -61,8 +64,6 @@ class Tensor:
         """The tensor as the file has it, if it comes from there."""
         self.origin_size = self.size
         """How many stored elements this was computed from."""
-        self.depth = 0
-        """How many computations that have not run yet lie behind this one."""
         self._array: Array | None = None
 
     @classmethod
@@ -71,11 +72,44 @@ class Tensor:
         return cls(dtype, array.shape, lambda: array, cheap=True)
 
     def array(self) -> Array:
+        """Computes each pending source once, without recursion, and lets it go after its use."""
         if self._array is not None:
             return self._array
-        array = np.asarray(self._load())
+        readers, ready = self._count_readers(), dict[Tensor, Array]()
+        pending = [self]
+        while pending:
+            tensor = pending.pop()
+            if tensor in ready:
+                continue
+            sources = tensor._pending_sources
+            if missing := [source for source in sources if source not in ready]:
+                pending += [tensor, *reversed(missing)]
+                continue
+            ready[tensor] = tensor._compute([ready[source] for source in sources])
+            readers.subtract(sources)
+            for spent in {source for source in sources if not readers[source]}:
+                del ready[spent]
+        return ready[self]
+
+    @property
+    def _pending_sources(self) -> Sequence["Tensor"]:
+        return self._sources if self._array is None else ()
+
+    def _count_readers(self) -> Counter["Tensor"]:
+        readers, pending = Counter[Tensor](), [self]
+        while pending:
+            for source in pending.pop()._pending_sources:
+                if source not in readers:
+                    pending.append(source)
+                readers[source] += 1
+        return readers
+
+    def _compute(self, operands: list[Array]) -> Array:
+        if self._array is not None:
+            return self._array
+        array = np.asarray(self._load(*operands))
         if array.shape != self.shape or array.dtype != numpy_dtype(self.dtype):
             raise ValueError(f"a constant came out as {array.dtype}{list(array.shape)}")
         if self.cheap:
-            self._array = array
+            self._array, self._sources = array, ()
         return array

@@ -2,7 +2,6 @@
 
 import math
 
-import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
@@ -10,7 +9,7 @@ from onnxlint.files.payload import Array
 from onnxlint.fixing.builder import Builder, Declined, Inapplicable
 from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.operands import reduced_axes
-from onnxlint.graph.tensor import is_float, numpy_dtype
+from onnxlint.graph.tensor import dtype_name, is_float, numpy_dtype
 from onnxlint.registry import Stage, rewrite
 
 from ..measures.ranges import MOVES_VALUES
@@ -28,7 +27,10 @@ def _mask(value: Value) -> Array | None:
 
 
 def _largest(value: Value) -> float:
-    return float(ml_dtypes.finfo(numpy_dtype(value.dtype)).max)
+    dtype = numpy_dtype(value.dtype)
+    if dtype.kind != "f" or dtype.itemsize < 2:
+        raise Declined(f"the range of {dtype_name(value.dtype)} is not worked out")
+    return float(np.finfo(dtype).max)
 
 
 def _unmoved(value: Value) -> Value:

@@ -66,9 +66,18 @@ def share_twins(node: Node, b: Builder) -> list[Value]:
 def _are_twins(node: Node, other: Node) -> bool:
     return (
         (node.op, node.attrs, len(node.inputs)) == (other.op, other.attrs, len(other.inputs))
+        and not _are_both_the_users(node, other)
         and [*map(bool, node.outputs)] == [*map(bool, other.outputs)]
         and any(value.is_used for value in other.outputs)
         and all(map(_are_equal, node.inputs, other.inputs))
+    )
+
+
+def _are_both_the_users(node: Node, other: Node) -> bool:
+    """Twins that the file has too are left, since compile options may name either."""
+    first, second = node.origin, other.origin
+    return first is not second and all(
+        (origin.op, origin.attrs) == (node.op, node.attrs) for origin in (first, second)
     )
 
 

@@ -95,6 +95,13 @@ def test_a_long_chain_needs_no_deep_recursion():
     assert fix_and_verify(model).ops == ["Add"]
 
 
+def test_a_weight_that_is_read_twice_at_each_step_is_computed_once():
+    step = "a{0} = Neg (c{0})  b{0} = Abs (c{0})  c{1} = Min (a{0}, b{0})"
+    steps = " ".join(step.format(n, n + 1) for n in range(60))
+    model = build("float[2000] x", f"{steps} y = Add (x, c60)", c0=(2000,))
+    assert fix_and_verify(model).ops == ["Add"]
+
+
 def test_opsets_before_7_are_not_rewritten():
     body = "y = Sub <broadcast = 1, axis = 0> (x, z)"
     assert_declined(build("float[3, 3] x, float[3] z", body, opset=6), "before opset 7")

@@ -119,13 +119,18 @@ def test_the_nan_guard_goes_where_no_row_can_be_masked(masking, constants):
     ("masking", "inputs", "constants"),
     [
         ("m = Add (s, mask)", ", float[4, 4] mask", {}),
-        ("m = Add (s, c)", "", {"c": np.triu(np.full((4, 4), -np.inf, "f"))}),
         ("m = Where (mask, s, low)", ", bool[4, 4] mask", {"low": -np.inf}),
         ("a = Add (s, c) m = Add (a, c)", "", {"c": np.full((4, 4), np.finfo("f").min)}),
     ],
 )
 def test_the_nan_guard_stays_where_one_can(masking, inputs, constants):
     assert_declined(attention(masking, inputs, **constants), "masked entirely")
+
+
+def test_a_constant_mask_that_closes_a_row_keeps_its_zeros_without_the_guard():
+    fixed = fix_and_verify(attention("m = Add (s, c)", c=np.triu(np.full((4, 4), -np.inf, "f"))))
+    assert "guard-to-mask" in fixed.rewrites
+    assert "drop-nan-guard" not in fixed.rewrites
 
 
 @pytest.mark.parametrize("attributes", ["", "<is_causal = 1>"])
