@@ -149,17 +149,19 @@ class Comparison:
 
     def _explain(self, wrong: Gaps, gaps: Gaps, batch: Batch) -> None:
         """Raise a doubt if rounding accounts for every difference, else an error."""
-        amplified = self._amplified(gaps)
+        tipped = self._tipped(gaps)
+        amplified = behind_amplifiers(self._nodes, tipped.__contains__)
         if not (unexplained := {name: gap for name, gap in wrong.items() if name not in amplified}):
+            operators = listing(sorted({node.op_type for node in tipped}), 3)
             raise Inconclusive(
-                f"{listing(wrong, 2)} differ after operators such as ArgMax or TopK, "
-                "which amplify rounding; their inputs match"
+                f"rounding is amplified by {operators}, and changes {listing(wrong, 2)}; "
+                "the tensors before that match"
             )
         moved = run_nudged(self._original.skeleton, self._probes, batch)
         raise instability(unexplained, self._gaps(batch.expected, moved), batch)
 
-    def _amplified(self, gaps: Gaps) -> set[str]:
-        """The tensors behind an amplifier that rounding may have tipped over."""
+    def _tipped(self, gaps: Gaps) -> set[Node]:
+        """The amplifiers that rounding may have tipped over."""
 
         def may_differ(values: Iterable[Value]) -> bool:
             varying = (v for v in values if v and v.data is None and not v.is_input)
@@ -170,7 +172,7 @@ class Comparison:
             return (_has_body(node) or may_differ(node.reads())) and may_differ(node.outputs)
 
         rounds = self._fidelity > Fidelity.EXACT
-        return behind_amplifiers(self._nodes, has_tipped) if rounds else set()
+        return {node for node in self._nodes if rounds and _amplifies(node) and has_tipped(node)}
 
 
 def gaps_between(expected: list[Tensors], actual: list[Tensors], names: Iterable[str]) -> Gaps:

@@ -42,10 +42,13 @@ def global_pool_to_reduce(node: Node, b: Builder) -> Value:
 
 @rewrite("pool-to-global", "AveragePool", "MaxPool", fidelity=Fidelity.ROUNDING)
 def pool_to_global(node: Node, b: Builder) -> Value:
-    """Restate a pool whose one window is the whole plane as a global pool."""
+    """Restate a pool whose one window covers the whole plane as a global pool."""
     window, x = Window.of(node), node.inputs[0]
-    if window.kernel != x.dims[2:] or any(window.pads) or set(window.dilations) != {1}:
+    covers = math.prod(node.output.dims[2:]) == 1 and all(after >= 0 for _, after in reach(window))
+    if not covers or set(window.dilations) != {1}:
         raise Inapplicable("the window is not the whole plane")
+    if any(window.pads) and node.param("count_include_pad"):
+        raise Inapplicable("it counts its padding")
     return b.op(f"Global{node.op}", x)
 
 

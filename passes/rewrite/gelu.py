@@ -8,6 +8,9 @@ from onnxlint.registry import Fidelity, Stage, rewrite
 
 from .layout import only_reader, single_number
 
+# ONNX's own definition of Gelu adds by Sum.
+_STEPS = ("Add", "Sum", "Mul", "Div")
+
 
 def _erf_gelu(b: Builder, x: Value) -> Value:
     return b.Mul(b.Mul(x, b.Add(b.Erf(b.Div(x, math.sqrt(2))), 1.0)), 0.5)
@@ -34,7 +37,7 @@ def tanh_gelu_to_erf(node: Node, b: Builder) -> Value:
 
 def _constant_step(node: Node | None) -> tuple[Value, float] | None:
     """The variable and the number of an Add or Mul, or a Div with its divisor inverted."""
-    if node is None or node.op not in ("Add", "Mul", "Div"):
+    if node is None or node.op not in _STEPS or len(node.inputs) != 2:
         return None
     for x, other in (node.inputs,) if node.op == "Div" else (node.inputs, node.inputs[::-1]):
         if (number := single_number(other)) and x.shape == node.output.shape:
@@ -54,16 +57,28 @@ def _unscaled(b: Builder, value: Value) -> tuple[Value, float]:
 @rewrite("respell-gelu", "Erf", fidelity=Fidelity.ROUNDING, stage=Stage.FUSE)
 def respell_gelu(node: Node, b: Builder) -> Value:
     """Rewrite any arrangement of x * 0.5 * (1 + erf(x * 0.7071)) in the usual order."""
+    return _respell(node, b, tolerance=2e-6)
+
+
+@rewrite(
+    "respell-rounded-gelu", "Erf", fidelity=Fidelity.UNSAFE, stage=Stage.FUSE, last_resort=True
+)
+def respell_rounded_gelu(node: Node, b: Builder) -> Value:
+    """Put in the exact root of 2 where a GELU has three digits of it, as after float16."""
+    return _respell(node, b, tolerance=1e-3)
+
+
+def _respell(node: Node, b: Builder, tolerance: float) -> Value:
     x, factor = _unscaled(b, node.inputs[0])
+    is_root = math.isclose(factor, 0.5**0.5, rel_tol=tolerance)
     # Follow scale * erf + offset to where it meets x.
     gate, scale, offset = node.output, 1.0, 0.0
-    while (reader := only_reader(gate, "Add", "Mul", "Div")) and (step := _constant_step(reader)):
+    while (reader := only_reader(gate, *_STEPS)) and (step := _constant_step(reader)):
         b.involve(reader)
         gate, number = reader.output, step[1]
-        scale, offset = (
-            (scale, offset + number) if reader.op == "Add" else (scale * number, offset * number)
-        )
-    if reader is None or reader.op != "Mul" or not math.isclose(factor, 0.5**0.5, rel_tol=2e-6):
+        adds = reader.op in ("Add", "Sum")
+        scale, offset = (scale, offset + number) if adds else (scale * number, offset * number)
+    if reader is None or reader.op != "Mul" or not is_root:
         raise Inapplicable("it is no part of a GELU")
     b.involve(reader)
     other = reader.inputs[reader.inputs[0] is gate]

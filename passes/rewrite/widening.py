@@ -20,7 +20,8 @@ _CROSSINGS = {"enter-float16", "leave-float16"}
 _HALF = TensorProto.FLOAT16
 
 
-@model_rewrite(_NAME, fixes="unsupported-dtype", stage=Stage.LOWER)
+# Before the opset changes and patterns are matched, which then work on exact constants.
+@model_rewrite(_NAME, fixes="unsupported-dtype", stage=Stage.FOLD)
 def widen_floats(fixer: Fixer, problems: list[Problem]) -> None:
     """Turn float16 weights into float32, and with them all the float16 arithmetic.
 

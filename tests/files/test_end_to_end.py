@@ -80,7 +80,7 @@ def test_rounding_that_tips_an_amplifier_is_a_doubt():
         open_session(model_of(f"a = Mul(x, {scale}) y = Greater(a, x)"), "onnx")
         for scale in ("one", "tiny")
     )
-    with pytest.raises(trials.Inconclusive, match="amplify rounding"):
+    with pytest.raises(trials.Inconclusive, match="amplified by Greater"):
         Comparison(right, close, Fidelity.ROUNDING).run()
 
 

@@ -21,6 +21,8 @@ WINDOWS = [
     "kernel_shape = [3, 3], dilations = [2, 3], pads = [2, 1, 1, 2]",
     'kernel_shape = [4, 4], auto_pad = "SAME_LOWER"',
     "kernel_shape = [14, 16]",
+    "kernel_shape = [17, 17], strides = [9, 9], pads = [2, 0, 1, 3]",
+    "kernel_shape = [15, 15], strides = [9, 9], pads = [2, 0, 1, 3]",
 ]
 
 
@@ -59,6 +61,15 @@ def test_one_dimension(op):
 def test_a_padded_pool_as_large_as_its_plane_is_not_left_to_pool_globally():
     model = pool("AveragePool", "kernel_shape = [3, 3], pads = [1, 1, 1, 1]", (1, 2, 3, 3))
     assert "AveragePool" not in fix_and_verify(model).ops
+
+
+@pytest.mark.parametrize("opset", [17, 19])
+@pytest.mark.parametrize("target", ["tidl", "ascend", "ipu"])
+def test_a_window_far_larger_than_its_plane_is_a_global_pool(target, opset):
+    window = "kernel_shape = [1280, 1280], strides = [1280, 1280], ceil_mode = 1"
+    body = f"y = AveragePool <{window}, count_include_pad = 1> (x)"
+    fixed = fix_and_verify(build("float[1, 16, 7, 7] x", body, opset=opset), target)
+    assert fixed.ops == ["GlobalAveragePool"]
 
 
 @pytest.mark.parametrize("op", ["GlobalAveragePool", "GlobalMaxPool"])

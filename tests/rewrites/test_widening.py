@@ -18,3 +18,19 @@ def test_float16_inputs_and_outputs_keep_their_type():
     model = build("float16[1,4,8,8] x", "c = Conv(x, w) y = Relu(c)", w=WEIGHT)
     fixed = fix_and_verify(model, clean=False, unsafe_fixes=True, share=2e-3)
     assert fixed.ops == ["Cast", "Conv", "Relu", "Cast"]
+
+
+def test_a_float16_gelu_ends_as_the_fused_pattern():
+    body = "h = Cast<to=10>(x) c = Conv(h, w) g = Gelu(c) y = Cast<to=1>(g)"
+    model = build("float[1,4,8,8] x", body, opset=20, ir=9, w=WEIGHT)
+    assert fix_and_verify(model, unsafe_fixes=True, share=2e-3).result.partition.subgraphs == 1
+
+
+def test_a_rounded_root_of_two_is_replaced_only_on_request():
+    body = "s = Div(x, root) e = Erf(s) g = Add(e, one) m = Mul(x, g) y = Mul(m, half)"
+    rounded, other = (
+        build("float[1,4,8,8] x", body, root=root, one=1.0, half=0.5) for root in (1.414, 1.4)
+    )
+    assert "respell-rounded-gelu" in fix_and_verify(rounded, unsafe_fixes=True, share=1e-4).rewrites
+    assert any("--unsafe-fixes" in (f.obstacle or "") for f in fix(rounded).left)
+    assert fix(other, unsafe_fixes=True).rewrites == set()
