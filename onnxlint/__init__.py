@@ -1,15 +1,17 @@
 """Find and fix the ONNX nodes that an accelerator's compiler will refuse.
 
-`check` and `fix` are the Python API. They load on first use, since onnx is slow to import.
+`check` and `fix` are the Python API, and `extend` is what plug-ins build on. They load on first use,
+since onnx is slow to import.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["Finding", "FixResult", "OnnxlintError", "Result", "check", "fix"]
+__all__ = ["Finding", "FixResult", "OnnxlintError", "Result", "check", "extend", "fix"]
 
 if TYPE_CHECKING:
+    from onnxlint import extend
     from onnxlint.api import FixResult, check, fix
     from onnxlint.errors import OnnxlintError
     from onnxlint.results import Finding, Result
@@ -18,6 +20,8 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name == "extend":
+            return import_module("onnxlint.extend")
         return getattr(import_module("onnxlint.api"), name)
 
     def __dir__() -> list[str]:

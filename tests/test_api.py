@@ -35,7 +35,7 @@ assert "onnxruntime" not in sys.modules
 
 
 def test_the_public_names_and_signatures_are_frozen():
-    assert onnxlint.__all__ == ["Finding", "FixResult", "OnnxlintError", "Result", "check", "fix"]
+    assert onnxlint.__all__ == "Finding FixResult OnnxlintError Result check extend fix".split()
     assert all(getattr(onnxlint, name) for name in onnxlint.__all__)
     assert not hasattr(onnxlint, "chekc")
     shared = {"options", "input_shapes", "select", "ignore", "prefer", "unsafe_fixes"}

@@ -8,6 +8,8 @@ import sys
 import onnx
 import pytest
 
+from onnxlint import extend
+
 from helpers import assert_same_results, build, random_inputs, save
 
 PACKAGE = {
@@ -21,8 +23,7 @@ acme = acme
 """,
     "acme/__init__.py": "",
     "acme/passes.py": '''
-from onnxlint.registry import Rule, rewrite
-from onnxlint.tables.schema import Fact
+from onnxlint.extend import Fact, Rule, rewrite
 
 
 class NameLimit(Fact, kw_only=True):
@@ -88,6 +89,11 @@ def test_a_package_adds_a_target_a_rule_and_a_rewrite(onnxlint, tmp_path):
     fixed = onnx.load(tmp_path / "m.acme.onnx")
     assert {node.op_type for node in fixed.graph.node} == {"Add", "Neg", "Relu"}
     assert_same_results(model, fixed, random_inputs(model))
+
+
+def test_the_names_that_plug_ins_rely_on_stay():
+    released = "Builder Declined Fact Fidelity Inapplicable Node Problem Rule Stage Survey Unknown"
+    assert {*released.split(), "Value", "measure", "rewrite"} <= {*extend.__all__} & {*vars(extend)}
 
 
 def test_a_broken_plug_in_is_named_in_one_line(onnxlint, tmp_path):

@@ -4,15 +4,21 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from onnxlint.graph.ir import Node
-from onnxlint.tables.schema import Effect, Evidence, Severity
+from onnxlint.tables.schema import Effect, Evidence, Fact, Severity
 
-SEVERITY_OF: dict[Effect, Severity] = {
+_SEVERITY_OF: dict[Effect, Severity] = {
     "reject": "error",
     "miscompile": "error",
     "fallback": "warning",
     "unverified": "warning",
     "slow": "advice",
 }
+
+
+def severity_of(fact: Fact, effect: Effect, evidence: Evidence) -> Severity:
+    """What is only inferred is at most a warning."""
+    severity = fact.severity or _SEVERITY_OF[effect]
+    return "warning" if (severity, evidence) == ("error", "inferred") else severity
 
 
 @dataclass(slots=True, eq=False)

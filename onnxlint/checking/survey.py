@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from onnxlint.checking.problem import SEVERITY_OF, Problem
+from onnxlint.checking.problem import Problem, severity_of
 from onnxlint.checking.wishes import Wishes
 from onnxlint.graph.folding import folds_away
 from onnxlint.graph.ir import Node
@@ -61,9 +61,7 @@ class Survey:
         source = table.sources[fact.source]
         evidence = fact.evidence or source.evidence
         effect = effect or fact.effect or (None if fact.severity else table.refusal)
-        severity = fact.severity or SEVERITY_OF[effect or table.refusal]
-        if evidence == "inferred" and severity == "error":
-            severity = "warning"
+        severity = severity_of(fact, effect or table.refusal, evidence)
         help = fact.help or help
         return Problem(
             rule, node, message, help, effect, severity, evidence, source.cite, key, muted

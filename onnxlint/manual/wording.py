@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import NODEFAULT, structs
 
-from onnxlint.checking.problem import SEVERITY_OF
+from onnxlint.checking.problem import severity_of
 from onnxlint.registry import registry
 from onnxlint.tables import files
 from onnxlint.tables.conditions import Comparison, comparisons, show
@@ -184,9 +184,8 @@ class Wording:
     ) -> Statement:
         evidence = fact.evidence or self.table.sources[fact.source].evidence
         effect = fact.effect or (None if fact.severity else refusal)
-        severity = fact.severity or (SEVERITY_OF[effect] if effect else "")
-        if evidence == "inferred" and severity == "error":
-            severity = "warning"
+        is_judged = fact.severity or effect
+        severity = severity_of(fact, effect or self.table.refusal, evidence) if is_judged else ""
         message = getattr(fact, "message", None) or ""
         message = "" if "{" in message else message
         help = fact.help or ""
