@@ -1,7 +1,7 @@
 """Find and fix the ONNX nodes that an accelerator's compiler will refuse.
 
-`check` and `fix` are the Python API, and `extend` is what plug-ins build on. They load on first use,
-since onnx is slow to import.
+`check` and `fix` are the Python API, and `extend` is what plug-ins build on. They load on first
+use, since onnx is slow to import.
 """
 
 from importlib import import_module

@@ -72,9 +72,14 @@ class Tensor:
         return cls(dtype, array.shape, lambda: array, cheap=True)
 
     def array(self) -> Array:
-        """Computes each pending source once, without recursion, and lets it go after its use."""
         if self._array is not None:
             return self._array
+        if any(source._pending_sources for source in self._sources):
+            return self._compute_chain()
+        return self._compute([source.array() for source in self._sources])
+
+    def _compute_chain(self) -> Array:
+        """Computes each pending source once, without recursion, and lets it go after its use."""
         readers, ready = self._count_readers(), dict[Tensor, Array]()
         pending = [self]
         while pending:
