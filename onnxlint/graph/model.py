@@ -19,7 +19,7 @@ class Breach:
     message: str
     node: Node | None = None
     repair: str | None = None
-    """Set where writing the graph anew mends it: "order" or "shapes"."""
+    """Its kind, such as "order" or "shapes", where it does not stand in the way of `fix`."""
 
 
 @dataclass

@@ -70,6 +70,8 @@ def infer_operator(node: Node, schema: Schema) -> Inferred:
             return Inferred()
         named = {name: value for name, value in zip(proto.input, node.inputs, strict=True) if name}
         types = {name: type_proto(value) for name, value in named.items()}
+        if has_bare_signal(node):
+            types[proto.input[0]].tensor_type.shape.dim.add(dim_value=1)
         data = {
             name: numpy_helper.from_array(_as_onnx_reads_it(node, value), name)
             for name, value in named.items()
@@ -85,6 +87,11 @@ def infer_operator(node: Node, schema: Schema) -> Inferred:
         message = " ".join(_NOISE.sub("", str(error)).split())
         return Inferred(error=message, shapes_clash="[ShapeInferenceError]" in str(error))
     return Inferred(tuple(parse_type(found.get(name, TypeProto())) for name in proto.output))
+
+
+def has_bare_signal(node: Node) -> bool:
+    """torch exports an STFT's real signal without the last axis of 1, and runtimes accept that."""
+    return node.op == "STFT" and len(node.input(0).shape or ()) == 2
 
 
 def _as_onnx_reads_it(node: Node, value: Value) -> Array:

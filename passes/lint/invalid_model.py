@@ -1,8 +1,8 @@
 """The file parses, but breaks the ONNX specification.
 
 Runtimes and compilers may refuse it, or each read it in its own way. Every node is checked, so
-one run lists all the breaches. `fix` mends nodes that are out of order and stale shapes, and
-writes nothing while any other breach stands.
+one run lists all the breaches. `fix` mends those whose meaning is plain, such as nodes that are out
+of order and stale shapes, and writes nothing while any other breach stands.
 """
 
 from collections.abc import Iterator
@@ -15,6 +15,7 @@ from onnxlint.errors import did_you_mean
 from onnxlint.graph.importer import function_key
 from onnxlint.graph.ir import Graph, Node
 from onnxlint.graph.model import Breach, Model
+from onnxlint.graph.operator_inference import has_bare_signal
 from onnxlint.graph.schemas import STANDARD_DOMAINS, newest_opset
 from onnxlint.graph.tensor import is_known_dtype
 from onnxlint.registry import Rule
@@ -29,6 +30,8 @@ _HELP = {
     "order": "sort the nodes topologically",
     "shapes": "infer the shapes again",
     "inputs": "list it as an input, or raise the IR version to 4",
+    "name": "name the graph",
+    "signal": "add a last axis of 1 to the signal",
     "unknown": "give a custom operator a domain of its own, or import an opset that has this one",
 }
 
@@ -43,6 +46,8 @@ def _check(fact: Fact, survey: Survey) -> Iterator[Problem]:
     for node in survey.nodes:
         if node.breaches and not _has_its_own_rule(node, survey):
             breaches += (Breach(message, node) for message in node.breaches)
+        if has_bare_signal(node):
+            breaches.append(Breach("its signal has rank 2, and must have rank 3", node, "signal"))
         if node.schema is None and not is_listed(node, survey.target):
             breaches += _operator_breaches(node)
     for breach in breaches:
@@ -90,7 +95,7 @@ def _header_breaches(model: Model) -> Iterator[str]:
 def _graph_breaches(graph: Graph, model: Model) -> Iterator[Breach]:
     owner = graph.owner
     if not graph.proto.name and not graph.is_in_function:
-        yield Breach("a graph has no name", owner)
+        yield Breach("a graph has no name", owner, "name")
     if owner is None and model.proto.ir_version < 4:
         for value in graph.initializers:
             if value.initializer is not None and not value.is_input:

@@ -1,10 +1,14 @@
 """Changes to a model that leave every computation as it is."""
 
 from onnxlint.checking.problem import Problem
+from onnxlint.fixing.builder import Builder
 from onnxlint.fixing.fixer import Fixer
 from onnxlint.graph import editing
-from onnxlint.registry import Stage, model_rewrite
+from onnxlint.graph.ir import Node, Value
+from onnxlint.registry import Fidelity, Rewrite, Stage, model_rewrite
 from onnxlint.words import count
+
+from .layout import with_attributes
 
 
 @model_rewrite("remove-dead-nodes", fixes="dead-node", stage=Stage.CLEAN)
@@ -32,7 +36,11 @@ def rename_duplicates(fixer: Fixer, problems: list[Problem]) -> None:
 
 @model_rewrite("mend-model", fixes="invalid-model", stage=Stage.CLEAN)
 def mend_model(fixer: Fixer, problems: list[Problem]) -> None:
-    """Sort the nodes, replace stale shapes by inferred ones, and list IR 3's initializers."""
+    """Sort the nodes, replace stale shapes by inferred ones, and add what the file leaves out.
+
+    That is a graph's name, IR 3's initializers among the inputs, and the last axis of an STFT's
+    signal.
+    """
     model = fixer.model
     for breach in [breach for breach in model.breaches if breach.repair]:
         if not (breach.node and breach.node.graph.is_in_function):
@@ -45,6 +53,22 @@ def mend_model(fixer: Fixer, problems: list[Problem]) -> None:
                 value.is_input = True
                 model.graph.inputs.append(value)
         fixer.record("mend-model", detail="initializers listed as inputs")
+    for graph in model.graph.graphs():
+        if not graph.proto.name and not graph.is_in_function:
+            graph.proto.name = "graph"
+            fixer.record("mend-model", detail="a graph named")
+    for node in (p.node for p in problems if p.key == "signal" and p.node):
+        if not node.graph.is_in_function:
+            draft = fixer.draft(node, _ADD_SIGNAL_AXIS, node.opset)
+            if fixer.verify(draft):
+                fixer.commit(draft)
+
+
+def _add_signal_axis(node: Node, b: Builder) -> list[Value]:
+    return with_attributes(node, b, b.Unsqueeze(node.inputs[0], axes=(2,)))
+
+
+_ADD_SIGNAL_AXIS = Rewrite("mend-model", ("STFT",), _add_signal_axis, Fidelity.EXACT)
 
 
 @model_rewrite("store-shapes", fixes="missing-shapes", stage=Stage.FINISH)

@@ -1,7 +1,7 @@
 import onnx
 import pytest
 
-from helpers import check, cli, fix, save
+from helpers import build, check, cli, fix, fix_and_verify, save
 
 
 def parse(body, signature="(float[2, 3] x) => (float[2, 3] y)", functions=""):
@@ -122,6 +122,20 @@ def test_order_and_stale_shapes_are_mended(body):
     fixed = fix(parse(body), "onnx")
     assert fixed.result.findings == []
     onnx.checker.check_model(fixed.model, full_check=True)
+
+
+def test_a_graph_without_a_name_is_mended():
+    model = parse("y = Relu (x)")
+    model.graph.name = ""
+    assert breaches(model) == [(None, "a graph has no name")]
+    assert fix_and_verify(model, "onnx").rewrites == {"mend-model"}
+
+
+def test_an_stft_as_torch_exports_it_is_mended():
+    body = "y = STFT (x, step, window)"
+    model = build("float[1, 64] x => float[1, 13, 9, 2] y", body, step=4, window=(16,))
+    assert breaches(model) == [("y", "its signal has rank 2, and must have rank 3")]
+    assert fix_and_verify(model, "onnx").ops == ["Unsqueeze", "STFT"]
 
 
 def test_nothing_is_written_for_a_model_that_is_broken(tmp_path):
