@@ -16,6 +16,15 @@ from onnxlint.graph.types import shapes_conflict
 from onnxlint.registry import Rewrite
 
 
+def needed_nodes(nodes: Sequence[Node], results: Sequence[Value]) -> list[Node]:
+    needed, kept = set(filter(None, results)), []
+    for node in reversed(nodes):
+        if needed.intersection(node.outputs):
+            needed.update(filter(None, node.inputs))
+            kept.append(node)
+    return kept[::-1]
+
+
 class Draft:
     """Its nodes write the very Values that the old ones did, so names and readers stay."""
 
@@ -29,7 +38,7 @@ class Draft:
                 self._bind(old, new)
             elif old and old.is_used:
                 raise Declined(f"its output '{old.name}' is in use")
-        self._drop_unused_nodes()
+        self.nodes = needed_nodes(self.nodes, self.outputs)
         for index, member in enumerate(self.nodes):
             member.order, member.origin = (*self.root.order, index), node.origin
 
@@ -74,14 +83,6 @@ class Draft:
             self.nodes.append(copy)
             self.copies.add(copy)
 
-    def _drop_unused_nodes(self) -> None:
-        needed, kept = set(self.outputs), []
-        for member in reversed(self.nodes):
-            if needed.intersection(member.outputs):
-                needed.update(filter(None, member.inputs))
-                kept.append(member)
-        self.nodes = kept[::-1]
-
     def vanishes(self, member: Node) -> bool:
         return member in self.copies and editing.can_bypass(member)
 
@@ -125,7 +126,7 @@ class Draft:
         self.copies = self.copies.difference(inner.replaced) | inner.copies
         self.constants |= {v: t for v, t in inner.constants.items() if v in self.outputs}
         self.rewrites += (rewrite for rewrite in inner.rewrites if rewrite not in self.rewrites)
-        self._drop_unused_nodes()
+        self.nodes = needed_nodes(self.nodes, self.outputs)
         self.graph.unlink(set(members).difference(self.nodes))
 
     def commit(self, model: Model) -> list[Node]:
@@ -201,7 +202,7 @@ class RegionDraft(Draft):
                 member.order, member.origin = (*old.order, index), old.origin
             self.successors[old] = self.nodes
         self.nodes = [member for members in self.successors.values() for member in members]
-        self._drop_unused_nodes()
+        self.nodes = needed_nodes(self.nodes, self.outputs)
 
     def _name_everything(self, model: Model) -> None:
         for value, wish in self._names.items():

@@ -1,12 +1,14 @@
 """Keep a rewrite between DequantizeLinear and QuantizeLinear nodes quantized.
 
 Every tensor there needs a scale. A new tensor can borrow one only across nodes that move or
-select values, since rounding commutes with those; any other draft is declined.
+select values, since rounding commutes with those. Any other draft is declined, unless the target
+fuses it into one layer, which has no inner tensors.
 """
 
 from collections.abc import Sequence
 
-from onnxlint.fixing.builder import Builder, Declined
+from onnxlint.fixing.builder import Builder
+from onnxlint.fixing.draft import needed_nodes
 from onnxlint.graph.ir import Node, Value
 
 _SELECTING = frozenset(
@@ -27,18 +29,22 @@ def _variables(values: Sequence[Value]) -> list[Value]:
     return [value for value in values if value and value.data is None]
 
 
-def requantize(b: Builder, results: Sequence[Value]) -> None:
-    """Put a Quantize and Dequantize pair on each new inner tensor, where the graph has them."""
+def requantize(b: Builder, results: Sequence[Value]) -> bool:
+    """Put a Quantize and Dequantize pair on each new inner tensor, where the graph has them.
+
+    False, with nothing changed, if one has no scale to borrow.
+    """
     root = max(b.involved, key=lambda node: node.order)
     readers = [reader for value in root.outputs for reader in value.consumers]
     is_fed = any(v.made_by("DequantizeLinear") for node in b.involved for v in node.inputs)
     if not is_fed or root.op in ("QuantizeLinear", "DequantizeLinear"):
-        return
+        return True
+    b.nodes[:] = needed_nodes(b.nodes, results)
     computing = [node for node in b.nodes if node.op != "DequantizeLinear"]
     inner = [v for node in computing for v in _variables(node.outputs) if v not in results]
     inner = [value for value in inner if any(value in node.inputs for node in b.nodes)]
     if not inner or not any(reader.op == "QuantizeLinear" for reader in readers):
-        return
+        return True
     scale_from: dict[Value, Node] = {}
     for node in b.nodes:
         sources = {
@@ -55,10 +61,11 @@ def requantize(b: Builder, results: Sequence[Value]) -> None:
                 if users and all(_selects(u) and before_output >= {*u.outputs} for u in users):
                     before_output.add(value)
                     scale_from.setdefault(value, readers[0])
+    if not all(value in scale_from and scale_from[value].inputs[1].size == 1 for value in inner):
+        return False
     for value in inner:
-        if (source := scale_from.get(value)) is None or source.inputs[1].size != 1:
-            raise Declined("the model is quantized here, and a new tensor would have no scale")
-        _quantize(b, value, source)
+        _quantize(b, value, scale_from[value])
+    return True
 
 
 def _quantize(b: Builder, value: Value, like: Node) -> None:

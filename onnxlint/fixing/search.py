@@ -58,7 +58,7 @@ class Search:
         self, survey: Survey, inference: Inference, prefer: Sequence[str], unsafe: bool
     ) -> None:
         self._judge, self._inference, self._unsafe = survey.judge, inference, unsafe
-        self._is_exempt = survey.wishes.exempts
+        self._is_exempt, self._target = survey.wishes.exempts, survey.target
         self._prefer = [*prefer, *survey.target.table.prefer]
         self._tiers: dict[tuple[str, Stage], list[list[Rewrite]]] = {}
         self._winners: dict[Hashable, tuple[Rewrite, Script]] = {}
@@ -110,13 +110,22 @@ class Search:
             needs_shapes = b.opset == node.opset and node.op not in ("Identity", "Dropout")
             if needs_shapes and any(v.assumed for n in b.involved for v in n.inputs):
                 raise Declined("its shapes are only declared, and could differ at run time")
-            requantize(b, results)
+            has_scales = requantize(b, results)
             draft = Draft(node, rewrite, b, results)
+            if not has_scales and not self._is_one_layer(draft):
+                raise Declined("the model is quantized here, and a new tensor would have no scale")
         except Unknown as gap:
             raise Declined(str(gap)) from gap
         if b.opset == node.opset and (kept := next(filter(self._is_exempt, draft.replaced), None)):
             raise Declined(f"the options leave '{kept.label}' as it is")
         return draft
+
+    def _is_one_layer(self, draft: Draft) -> bool:
+        if not draft.nodes or not (patterns := self._target.patterns_with(draft.nodes[-1].op)):
+            return False
+        with draft.tried():
+            matches = filter(None, (pattern.ending_at(draft.nodes[-1]) for pattern in patterns))
+            return any({*match.values()} == {*draft.nodes} for match in matches)
 
     def _best(self, node: Node, level: _Level) -> Draft | None:
         attempt = level.attempt

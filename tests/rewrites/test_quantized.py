@@ -35,6 +35,8 @@ def assert_all_quantized(model):
     [
         quantized("m = MaxPool <kernel_shape = [5, 5], pads = [2, 2, 2, 2]> (d)"),
         quantized("m = Softmax <axis = 1> (d)"),
+        quantized("m = ReduceMean <axes = [2, 3]> (d)"),
+        quantized("m = ReduceMean <axes = [2, 3], keepdims = 0> (d)"),
         convolution("strides = [2, 1]", (3, 3)),
         convolution("strides = [1, 1]", (4, 4)),
     ],
@@ -50,6 +52,18 @@ def test_a_padded_kernel_is_filled_with_its_zero_point():
         np.frombuffer(weight.raw_data, np.int8).reshape(2, 2, 5, 5)[..., 4].tolist()
         == [[[3] * 5] * 2] * 2
     )
+
+
+def test_a_pattern_that_is_one_layer_needs_no_scales_inside():
+    model = quantized("m = Gelu (d)", opset=20, ir=9)
+    fixed = fix_and_verify(model, options=OPTIONS)
+    assert fixed.ops[2:-2] == ["Div", "Erf", "Add", "Mul", "Mul"]
+    assert fixed.result.partition.subgraphs == 1
+
+
+def test_the_same_nodes_are_declined_where_they_are_no_pattern():
+    model = quantized('m = Gelu <approximate = "tanh"> (d)', opset=20, ir=9)
+    assert_declined(model, "would have no scale", options=OPTIONS)
 
 
 def test_a_new_tensor_with_a_range_of_its_own_is_declined():
