@@ -191,7 +191,9 @@ def models(draw, kinds, most_nodes):
 
 
 def kinds_of(findings):
-    return Counter((f.rule, f.op_type) for f in findings if f.node and f.severity != "advice")
+    """By the file's own node, whose name is the stem of those that replace it."""
+    serious = (f for f in findings if f.node and f.severity != "advice")
+    return Counter((f.rule, f.node.partition("/")[0]) for f in serious)
 
 
 def assert_fix_keeps_its_promises(model, target):
@@ -211,6 +213,11 @@ def assert_fix_keeps_its_promises(model, target):
 @given(data=st.data(), target=st.sampled_from(TARGETS))
 def test_one_node(kind, data, target):
     assert_fix_keeps_its_promises(data.draw(models([kind], 1)), target)
+
+
+def test_a_finding_that_stays_on_a_node_that_another_one_has_replaced():
+    model = build("float[3] x", "y = ReduceSum <keepdims = 0> (x, axes)", 13, axes=[0])
+    assert_fix_keeps_its_promises(model, "ipu")
 
 
 @settings(seeded, max_examples=4 * EXAMPLES)
