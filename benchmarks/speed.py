@@ -8,6 +8,7 @@ onnx and ml_dtypes. ViT-B must be in the model cache: see benchmarks/export_torc
 
 import argparse
 import os
+import random
 import statistics
 import subprocess
 import sys
@@ -78,12 +79,12 @@ class Bench:
             raise RuntimeError(f"{program} {arguments} ended with status {status}")
         return Run(seconds, kibibytes * 1024 / 1e6)
 
-    def table(self, title: str, commands: dict[str, tuple[object, ...]]) -> None:
+    def table(self, title: str, commands: dict[str, tuple], is_quick: bool = False) -> None:
         """The commands take turns, so that a slow spell hits them all. The first is the unit."""
-        turns = [
-            {name: self._once(str(command[0]), *command[1:]) for name, command in commands.items()}
-            for _ in range(self.runs + 1)
-        ][1:]
+        # In a new order each turn, since a run is slower after one that used much memory.
+        shuffler, runs = random.Random(0), self.runs * (5 if is_quick else 1)
+        orders = (shuffler.sample(list(commands), len(commands)) for _ in range(runs + 1))
+        turns = [{name: self._once(*commands[name]) for name in order} for order in orders][1:]
         print(f"\n| {title} | Seconds | Ratio | Peak MB |\n|---|--:|--:|--:|")
         unit = None
         for name in commands:
@@ -106,6 +107,7 @@ def main(bench: Bench) -> None:
             "ViT-B": (*check, vit),
             "piper": (*check, fetch("piper"), *piper),
         },
+        is_quick=True,
     )
     bench.table(
         "Linting ViT-B",
@@ -115,6 +117,7 @@ def main(bench: Bench) -> None:
             "trtcheck": ("trtcheck", vit),
             "polygraphy check lint": ("polygraphy", "check", "lint", vit),
         },
+        is_quick=True,
     )
     bench.table(
         "Rewriting ViT-B",
@@ -132,6 +135,6 @@ def main(bench: Bench) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=5, help="timed runs of each command")
+    parser.add_argument("--runs", type=int, default=3, help="of each command; x5 for the linters")
     with tempfile.TemporaryDirectory() as scratch:
         main(Bench(Path(scratch), parser.parse_args().runs))

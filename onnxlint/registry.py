@@ -108,6 +108,8 @@ class ModelRewrite:
     rule: str
     stage: Stage
     apply: Callable[[Fixer, list[Problem]], None]
+    keeps_verdicts: bool = False
+    """Whether it changes nothing that a node is judged by."""
 
     @property
     def explanation(self) -> str:
@@ -186,11 +188,13 @@ def rewrite(
     )
 
 
-def model_rewrite(name: str, *, fixes: str, stage: Stage) -> Callable[[_Function], _Function]:
+def model_rewrite(
+    name: str, *, fixes: str, stage: Stage, keeps_verdicts: bool = False
+) -> Callable[[_Function], _Function]:
     """Register `apply(fixer, problems)`, which runs when the rule `fixes` has findings."""
     return _registering(
         lambda apply: _REGISTRY.model_rewrites.update(
-            {name: ModelRewrite(name, fixes, stage, apply)}
+            {name: ModelRewrite(name, fixes, stage, apply, keeps_verdicts)}
         )
     )
 

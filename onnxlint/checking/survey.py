@@ -100,6 +100,11 @@ class Survey:
             problems = self._verdicts[node] = self.judge(node)
         return problems
 
+    def take_verdicts_of(self, earlier: "Survey") -> None:
+        self._verdicts = earlier._verdicts
+        if "placement" in vars(earlier):
+            self.placement = earlier.placement
+
     def falls_back(self, node: Node) -> bool:
         if node.breaches or self.wishes.denies(node):
             return True

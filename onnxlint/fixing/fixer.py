@@ -186,7 +186,9 @@ class Fixer:
             draft.drop_copies()
         if self._edits != before:
             self.journal.remedies[rewrite.rule] = rewrite.name
-            self.survey = Survey(self.model, self.target)
+            earlier, self.survey = self.survey, Survey(self.model, self.target)
+            if rewrite.keeps_verdicts:
+                self.survey.take_verdicts_of(earlier)
 
     def _run_graph_edits(self, stage: Stage) -> None:
         edits = [edit for edit in registry().graph_edits.values() if edit.stage == stage]

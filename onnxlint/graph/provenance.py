@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from onnxlint.graph.ir import Node, text
 
@@ -27,11 +28,16 @@ def user_frame(node: Node) -> Frame | None:
     """The innermost frame outside installed packages; failing that, outside the framework."""
     proto = node.origin.proto
     traces = [entry.value for entry in proto.metadata_props if entry.key == _STACK_TRACE_KEY]
-    for trace in filter(None, (*traces, proto.doc_string)):
-        found = _PYTHON_FRAME.findall(text(trace))[::-1] or _TORCHSCRIPT_FRAME.findall(text(trace))
-        frames = [Frame(file, int(line[:9]), code.strip()) for file, line, code in found]
-        for foreign in (_INSTALLED, _FRAMEWORK):
-            for frame in frames:
-                if not foreign.search(frame.file) and not _FRAMEWORK.search(frame.file):
-                    return frame
+    frames = (_frame_in(text(trace)) for trace in (*traces, proto.doc_string) if trace)
+    return next(filter(None, frames), None)
+
+
+@lru_cache(maxsize=256)  # Each layer of a network has the same traces.
+def _frame_in(trace: str) -> Frame | None:
+    found = _PYTHON_FRAME.findall(trace)[::-1] or _TORCHSCRIPT_FRAME.findall(trace)
+    frames = [Frame(file, int(line[:9]), code.strip()) for file, line, code in found]
+    for foreign in (_INSTALLED, _FRAMEWORK):
+        for frame in frames:
+            if not foreign.search(frame.file) and not _FRAMEWORK.search(frame.file):
+                return frame
     return None

@@ -11,7 +11,7 @@ from onnxlint.registry import Stage, model_rewrite
 from onnxlint.words import byte_size
 
 
-@model_rewrite("strip-doc-strings", fixes="doc-strings", stage=Stage.CLEAN)
+@model_rewrite("strip-doc-strings", fixes="doc-strings", stage=Stage.CLEAN, keeps_verdicts=True)
 def strip_doc_strings(fixer: Fixer, problems: list[Problem]) -> None:
     """Remove doc strings and exporters' debug metadata from nodes, values, bodies and functions.
 
