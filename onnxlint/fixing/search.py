@@ -19,6 +19,8 @@ MAX_VARIANTS = 64
 MAX_CHAIN = 6
 # How many nodes one search may build, over all the drafts that it tries.
 MAX_EFFORT = 20_000
+# How many more once it has a legal draft, and only looks for a cheaper one.
+MAX_EFFORT_TO_IMPROVE = 2_000
 # Rewrites make tables as long as an axis.
 MAX_AXIS = 1 << 26
 
@@ -138,7 +140,11 @@ class Search:
             for draft, _ in self._try(node, known[0], level, known[1]):
                 return draft
         for tier in self.tiers(node.op, stage):
-            legal = [found for rewrite in tier for found in self._try(node, rewrite, level)]
+            legal: list[tuple[Draft, Script]] = []
+            for rewrite in tier:
+                legal += self._try(node, rewrite, level)
+                if legal and level.parent is None:
+                    attempt.effort = max(attempt.effort, MAX_EFFORT - MAX_EFFORT_TO_IMPROVE)
             if legal:
                 draft, script = min(legal, key=_price) if legal[1:] else legal[0]
                 if kind is not None and draft.involved == [node] and not attempt.banned:

@@ -71,6 +71,34 @@ def zero_pad(b: Builder, x: Value, pads: Sequence[int]) -> Value:
     return b.Pad(x, pads=(0, 0, *pads[:half], 0, 0, *pads[half:])) if any(pads) else x
 
 
+# Tried before `lift-to-2d`, which can use up the search's effort on a long stride.
+@rewrite("conv-on-frames", "Conv", fidelity=Fidelity.ROUNDING)
+def conv_on_frames(node: Node, b: Builder) -> Value:
+    """Cut a strided 1-D Conv's input into frames of one stride, and make their samples channels.
+
+    An STFT's kernel of 256 taps and stride 128 becomes one of 2 taps and stride 1.
+    """
+    window, (x, weight) = Window.of(node), node.inputs[:2]
+    if len(window.kernel) != 1 or window.dilations != (1,) or min(window.pads) < 0:
+        raise Inapplicable("it is not plain 1-D")
+    [stride], [size], [before, _] = window.strides, window.kernel, window.pads
+    if not 1 < stride <= size:
+        raise Inapplicable("it has no stride, or skips samples")
+    (batch, channels, length), taps = x.dims, -(-size // stride)
+    frames = node.output.dim(2) - 1 + taps
+    x = zero_pad(b, x, (before, max(frames * stride - length - before, 0)))
+    x = b.reshape(b.slice(x, 2, 0, frames * stride), (batch, channels, frames, stride))
+    x = b.reshape(b.transpose(x, (0, 1, 3, 2)), (batch, channels * stride, frames))
+    filters, reads = weight.dims[:2]
+
+    def move(w: Array) -> Array:
+        w = np.pad(w, [(0, 0), (0, 0), (0, -size % stride)])
+        return w.reshape(filters, reads, taps, stride).transpose(0, 1, 3, 2)
+
+    folded = rearranged(b, weight, (filters, reads * stride, taps), move)
+    return _conv(node, b, x, folded, strides=(1,), pads=(0, 0))
+
+
 @rewrite(
     "lift-to-2d", "Conv", "ConvTranspose", "MaxPool", "AveragePool", fidelity=Fidelity.ROUNDING
 )

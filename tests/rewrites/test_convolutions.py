@@ -130,3 +130,23 @@ def test_a_long_stride_does_not_double_the_arithmetic(target, kernel, stride, pa
     fixed = fix_and_verify(model, target).model
     before, after = (sum(map(macs, open_session(m, target).model.graph)) for m in (model, fixed))
     assert after < 2 * before
+
+
+@pytest.mark.parametrize(
+    ("attributes", "weight"),
+    [
+        ("strides = [16]", (6, 4, 32)),
+        ("strides = [5], pads = [3, 7]", (6, 4, 11)),
+        ("strides = [8], pads = [0, 9], group = 2", (6, 2, 8)),
+        ('strides = [6], auto_pad = "SAME_LOWER"', (6, 4, 13)),
+    ],
+)
+def test_a_long_stride_moves_into_the_channels(attributes, weight):
+    model = build("float[2, 4, 101] x", f"y = Conv <{attributes}> (x, w, b)", w=weight, b=(6,))
+    assert "conv-on-frames" in fix_and_verify(model, prefer=["conv-on-frames"]).rewrites
+
+
+@pytest.mark.parametrize("attributes", ["strides = [4]", "strides = [2], dilations = [2]"])
+def test_frames_are_not_cut_where_samples_are_skipped(attributes):
+    model = build("float[1, 4, 40] x", f"y = Conv <{attributes}> (x, w)", w=(6, 4, 3))
+    assert "conv-on-frames" not in fix_and_verify(model, prefer=["conv-on-frames"]).rewrites
