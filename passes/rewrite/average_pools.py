@@ -9,7 +9,7 @@ from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.operands import Window
 from onnxlint.registry import Fidelity, rewrite
 
-from .max_pools import prime_factors, reach
+from .max_pools import prime_factors, reach, require_agreed_divisor
 
 
 @rewrite("average-in-stages", "GlobalAveragePool", fidelity=Fidelity.ROUNDING)
@@ -86,6 +86,7 @@ def average_pool_to_conv(node: Node, b: Builder) -> Value:
     lets run past the padding.
     """
     window, x = Window.of(node), node.inputs[0]
+    require_agreed_divisor(window)
     cells = math.prod(window.kernel)
     y = _sum_windows(b, window, x, 1 / cells)
     counts = [_cells_counted(window, axis) for axis in range(len(window.kernel))]

@@ -27,6 +27,14 @@ def reach(window: Window) -> list[tuple[int, int]]:
     ]
 
 
+def require_agreed_divisor(window: Window) -> None:
+    """onnxruntime and onnx's reference count a dilated window's overhang differently."""
+    if window.node.param("count_include_pad") and set(window.dilations) != {1}:
+        own = window.pads[len(window.kernel) :]
+        if any(after > pad for (_, after), pad in zip(reach(window), own, strict=True)):
+            raise Declined("runtimes disagree on the divisor of its last window")
+
+
 def prime_factors(number: int) -> list[int]:
     factors, divisor = [], 2
     while divisor * divisor <= number and divisor < 1 << 16:  # No larger factor is of use.
@@ -49,6 +57,7 @@ def ceil_mode_to_pads(node: Node, b: Builder) -> list[Value]:
     window = Window.of(node)
     if not node.param("ceil_mode"):
         raise Inapplicable("it has no ceil_mode")
+    require_agreed_divisor(window)
     axes, own = len(window.kernel), window.pads
     pads = (
         *own[:axes],

@@ -83,6 +83,11 @@ def test_a_large_global_average_needs_no_weights():
     assert fixed.ops == ["Reshape", "GlobalAveragePool"] * 2
 
 
+def test_a_divisor_on_which_runtimes_disagree_is_declined():
+    window = "kernel_shape = [5, 5], strides = [4, 4], dilations = [2, 2], ceil_mode = 1"
+    assert_declined(pool("AveragePool", f"{window}, count_include_pad = 1"), "runtimes disagree")
+
+
 def test_indices_in_use_are_declined():
     body = "y, i = MaxPool <kernel_shape = [5, 5]> (x)"
     assert_declined(build("float[1, 2, 9, 9] x => y, i", body), "'i' is in use")
