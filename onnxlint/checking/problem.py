@@ -4,7 +4,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from onnxlint.graph.ir import Node
-from onnxlint.tables.schema import Effect, Evidence, Fact, Severity
+from onnxlint.results import Severity
+from onnxlint.tables.schema import Effect, Evidence, Fact
 
 _SEVERITY_OF: dict[Effect, Severity] = {
     "reject": "error",

@@ -3,10 +3,11 @@
 Neither kind is judged or rewritten.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.model import Model
+from onnxlint.graph.ordering import ancestors
 from onnxlint.tables.target import Target
 
 
@@ -65,20 +66,11 @@ def _tail(model: Model, heads: Iterable[Value]) -> set[Node]:
     if not (reached := set(heads)):
         return set()
     nodes = list(model.graph)
-    backbone = _feeding(nodes, set(reached), lambda node: False)
+    backbone = ancestors(reached)
     behind: set[Node] = set()
     for node in nodes:
         if node not in backbone and not reached.isdisjoint(node.reads()):
             behind.add(node)
             reached.update(filter(None, node.outputs))
-    beside = _feeding(nodes, set(model.graph.outputs), behind.__contains__)
+    beside = ancestors(model.graph.outputs, (value for node in behind for value in node.outputs))
     return set(nodes) - backbone - beside
-
-
-def _feeding(nodes: list[Node], needed: set[Value], stops_at: Callable[[Node], bool]) -> set[Node]:
-    found = set()
-    for node in reversed(nodes):
-        if not needed.isdisjoint(node.outputs) and not stops_at(node):
-            found.add(node)
-            needed.update(node.reads())
-    return found

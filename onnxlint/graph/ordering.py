@@ -1,12 +1,27 @@
-"""Topological order, as close to the file's as it can be."""
+"""Which nodes must run before which."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from onnxlint.graph.ir import Node
+from onnxlint.graph.ir import Node, Value
+
+
+def ancestors(outputs: Iterable[Value], stops: Iterable[Value] = ()) -> set[Node]:
+    """The nodes that compute `outputs`, given `stops`."""
+    nodes: set[Node] = set()
+    pending, given = list(outputs), set(stops)
+    while pending:
+        node = (value := pending.pop()).producer
+        if node is not None and node not in nodes and value not in given:
+            nodes.add(node)
+            pending += node.reads()
+    return nodes
 
 
 def topological_order(nodes: list[Node]) -> tuple[list[Node], list[Node], list[Node]]:
-    """The sorted nodes, those that stood before a producer, and one node of each cycle."""
+    """The sorted nodes, those that stood before a producer, and one node of each cycle.
+
+    The order is as close to the file's as it can be.
+    """
     members = set(nodes)
     placed: dict[Node, None] = {}
     early: list[Node] = []

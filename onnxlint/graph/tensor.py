@@ -74,7 +74,7 @@ class Tensor:
     def array(self) -> Array:
         if self._array is not None:
             return self._array
-        if any(source._pending_sources for source in self._sources):
+        if any(source._sources for source in self._sources):
             return self._compute_chain()
         return self._compute([source.array() for source in self._sources])
 
@@ -86,7 +86,7 @@ class Tensor:
             tensor = pending.pop()
             if tensor in ready:
                 continue
-            sources = tensor._pending_sources
+            sources = tensor._sources
             if missing := [source for source in sources if source not in ready]:
                 pending += [tensor, *reversed(missing)]
                 continue
@@ -96,14 +96,10 @@ class Tensor:
                 del ready[spent]
         return ready[self]
 
-    @property
-    def _pending_sources(self) -> Sequence["Tensor"]:
-        return self._sources if self._array is None else ()
-
     def _count_readers(self) -> Counter["Tensor"]:
         readers, pending = Counter[Tensor](), [self]
         while pending:
-            for source in pending.pop()._pending_sources:
+            for source in pending.pop()._sources:
                 if source not in readers:
                     pending.append(source)
                 readers[source] += 1

@@ -13,7 +13,6 @@ from onnxlint.manual.releases import releases_of, target_names, wording_of
 from onnxlint.manual.wording import Statement
 from onnxlint.registry import ANY_OP, Fidelity, GraphEdit, ModelRewrite, Rewrite, registry
 from onnxlint.tables import files
-from onnxlint.tables.schema import Requirement
 from onnxlint.words import listing
 
 AnyRewrite = Rewrite | ModelRewrite | GraphEdit
@@ -107,7 +106,7 @@ def _uses(rule: str, spec: str, is_brief: bool) -> list[tuple[str, ...]]:
         shared: dict[Statement, list[str]] = {}
         for subject, requirements in subjects.items():
             for key, row in requirements.items():
-                if _rule_of(row) == rule:
+                if row.own_rule == rule:
                     shared.setdefault(wording.row(key, row), []).append(subject)
         rows += ((f": {listing(ops)}", statement) for statement, ops in shared.items())
     if is_brief:
@@ -116,10 +115,6 @@ def _uses(rule: str, spec: str, is_brief: bool) -> list[tuple[str, ...]]:
         (wording.title + where, s.text, wording.consequence(s), s.help, wording.citation(s))
         for where, s in rows
     ]
-
-
-def _rule_of(row: Requirement) -> str | None:
-    return row.rule or ("silent-miscompile" if row.effect == "miscompile" else None)
 
 
 def subject_of(rewrite: AnyRewrite) -> str:

@@ -9,10 +9,11 @@ from onnx import NodeProto, TensorProto
 
 from onnxlint.fixing.builder import Builder, Declined
 from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.kernels import RESHAPES
 from onnxlint.graph.model import Model
 from onnxlint.graph.operands import permutation, reduced_axes, slice_ranges
 from onnxlint.graph.tensor import is_float
-from onnxlint.restructure.axes import RESHAPES, Links, links
+from onnxlint.restructure.axes import Links, links
 from onnxlint.restructure.blocks import Blocks, Sizes, cells, with_entry
 from onnxlint.restructure.frames import IMAGE_AXES, variables
 from onnxlint.restructure.growing import Growth

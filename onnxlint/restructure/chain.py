@@ -9,8 +9,9 @@ import numpy as np
 from onnx import ModelProto, helper
 
 from onnxlint.files.reader import Skeleton, read_skeleton
+from onnxlint.graph.ordering import ancestors
 from onnxlint.registry import Fidelity
-from onnxlint.restructure.cutting import ancestors, tensors_by_name
+from onnxlint.restructure.cutting import tensors_by_name
 from onnxlint.restructure.parts import Plan
 from onnxlint.results import Verification
 from onnxlint.session import Session

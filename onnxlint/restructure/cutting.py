@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterable, Sequence
 
 from onnxlint.config.values import parse_names
 from onnxlint.errors import OnnxlintError, did_you_mean
-from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.ir import Value
 from onnxlint.graph.model import Model
+from onnxlint.graph.ordering import ancestors
 from onnxlint.graph.types import is_typed
 from onnxlint.words import listing
 
@@ -45,18 +46,6 @@ def _why_not_found(model: Model, name: str, tensors: Iterable[str]) -> str:
     if any(value.name == name for node in model.graph.walk() for value in node.outputs):
         return f"--outputs: '{name}' lies inside a body, where the model cannot end"
     return f"--outputs: the model has no tensor '{name}'{did_you_mean(name, tensors)}"
-
-
-def ancestors(outputs: Iterable[Value], stops: Iterable[Value] = ()) -> set[Node]:
-    """The nodes that compute `outputs`, given `stops`."""
-    nodes: set[Node] = set()
-    pending, given = list(outputs), set(stops)
-    while pending:
-        node = (value := pending.pop()).producer
-        if node is not None and node not in nodes and value not in given:
-            nodes.add(node)
-            pending += node.reads()
-    return nodes
 
 
 def keep_between(model: Model, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:

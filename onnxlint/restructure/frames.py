@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 
 from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.kernels import RESHAPES
 from onnxlint.graph.model import Model
-from onnxlint.restructure.axes import IMAGE_LAYERS, RESHAPES, links
+from onnxlint.restructure.axes import IMAGE_LAYERS, links
 
 IMAGE_AXES = 3
 """Channels, height and width. Whatever stands before them counts frames."""

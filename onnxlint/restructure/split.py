@@ -8,8 +8,9 @@ import numpy as np
 from onnxlint.errors import OnnxlintError
 from onnxlint.graph import editing
 from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.kernels import RESHAPES
 from onnxlint.graph.model import Model
-from onnxlint.restructure.axes import ELEMENTWISE, RESHAPES
+from onnxlint.restructure.axes import ELEMENTWISE
 from onnxlint.restructure.cutting import freeze_sizes, keep_between, tensors_by_name
 from onnxlint.restructure.frames import (
     IMAGE_AXES,

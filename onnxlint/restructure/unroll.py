@@ -7,8 +7,8 @@ from onnxlint.errors import OnnxlintError
 from onnxlint.fixing.builder import Declined
 from onnxlint.graph import editing
 from onnxlint.graph.ir import Unknown, Value
+from onnxlint.graph.kernels import RESHAPES
 from onnxlint.graph.model import Model
-from onnxlint.restructure.axes import RESHAPES
 from onnxlint.restructure.blocks import Blocks, Sizes, cells, regrid
 from onnxlint.restructure.branching import Brancher, is_batch_axis
 from onnxlint.restructure.cutting import freeze_sizes, keep_between

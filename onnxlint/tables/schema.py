@@ -4,9 +4,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from onnxlint.results import Severity
+
 FORMAT = 1
 
-Severity = Literal["error", "warning", "advice"]
 Evidence = Literal["documented", "source", "reported", "inferred"]
 Effect = Literal["reject", "miscompile", "fallback", "unverified", "slow"]
 Role = Literal["deny-nodes", "deny-ops", "allow-nodes", "heads"]
@@ -62,6 +63,11 @@ class Requirement(Fact, kw_only=True):
     rule: str | None = None
     message: str | None = None
     note: str | None = None
+
+    @property
+    def own_rule(self) -> str | None:
+        """The rule that reports it, if that is not `op-constraint`."""
+        return self.rule or ("silent-miscompile" if self.effect == "miscompile" else None)
 
 
 class Operator(Section, kw_only=True):

@@ -100,7 +100,7 @@ def _passes_every_look_alike(row: Row, node: Node) -> bool:
 
 def _violation(node: Node, row: Row, message: str, survey: Survey) -> Problem:
     fact = row.requirement
-    rule = fact.rule or ("silent-miscompile" if fact.effect == "miscompile" else RULE.name)
+    rule = fact.own_rule or RULE.name
     if fact.effect == "unverified":
         message = f"unverified: {message}"
     if fact.note:

@@ -16,8 +16,8 @@ from weakref import WeakKeyDictionary
 from onnxlint.checking.problem import Problem
 from onnxlint.checking.survey import Survey
 from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.ordering import ancestors
 from onnxlint.registry import Rule
-from onnxlint.restructure.cutting import ancestors
 from onnxlint.restructure.frames import (
     batch_of,
     frame_count,

@@ -13,8 +13,8 @@ from onnxlint.checking.survey import Survey
 from onnxlint.fixing.search import Attempt, Search
 from onnxlint.graph.inference import Inference
 from onnxlint.graph.ir import Node
+from onnxlint.graph.ordering import ancestors
 from onnxlint.registry import Rule
-from onnxlint.restructure.cutting import ancestors
 from onnxlint.restructure.frames import variables
 from onnxlint.tables.schema import Fact
 from onnxlint.words import count

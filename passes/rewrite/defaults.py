@@ -7,7 +7,7 @@ from onnxlint.graph import operands
 from onnxlint.graph.ir import Node, Value
 from onnxlint.registry import ANY_OP, rewrite
 
-from .layout import with_attributes
+from .layout import require_plain, with_attributes
 
 _WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
 
@@ -34,8 +34,8 @@ def _implied(node: Node) -> dict[str, Any]:
 @rewrite("write-defaults", ANY_OP)
 def write_defaults(node: Node, b: Builder) -> list[Value]:
     """Write out the parameters that the node leaves to ONNX's defaults, and resolve `auto_pad`."""
-    if node.schema is None or node.domain or node.bodies or b.opset != node.opset:
-        raise Inapplicable("its defaults are not known")
+    require_plain(node, b)
+    assert node.schema is not None
     changes = {name: node.param(name) for name in node.schema.defaults} | _implied(node)
     if all(node.attrs.get(name) == value or node.input(name) for name, value in changes.items()):
         raise Inapplicable("every parameter is written")

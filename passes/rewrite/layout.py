@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from onnxlint.fixing.builder import Builder, Declined
+from onnxlint.fixing.builder import Builder, Declined, Inapplicable
 from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.tensor import dtype_name, is_float
 
@@ -102,6 +102,11 @@ def only_reader(value: Value, *ops: str) -> Node | None:
 def single_number(value: Value) -> float | None:
     """The number in a constant that holds only one."""
     return value.array().item() if value.is_readable and value.size == 1 else None
+
+
+def require_plain(node: Node, b: Builder) -> None:
+    if node.schema is None or node.domain or node.bodies or b.opset != node.opset:
+        raise Inapplicable("it cannot be written anew")
 
 
 def require_float(node: Node) -> None:

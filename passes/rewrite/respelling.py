@@ -11,14 +11,9 @@ from onnxlint.graph.operands import reduced_axes
 from onnxlint.graph.tensor import is_float
 from onnxlint.registry import ANY_OP, Fidelity, rewrite
 
-from .layout import with_attributes
+from .layout import require_plain, with_attributes
 
 _END = np.iinfo(np.int64).max
-
-
-def _require_plain(node: Node, b: Builder) -> None:
-    if node.schema is None or node.domain or node.bodies or b.opset != node.opset:
-        raise Inapplicable("it cannot be written anew")
 
 
 @rewrite("drop-idle-attributes", ANY_OP)
@@ -31,7 +26,7 @@ def drop_idle_attributes(node: Node, b: Builder) -> list[Value]:
     ]
     if not idle or node.op == "Constant":
         raise Inapplicable("every attribute has a meaning")
-    _require_plain(node, b)
+    require_plain(node, b)
     return with_attributes(node, b, **dict.fromkeys(idle))
 
 
@@ -40,7 +35,7 @@ def name_outputs(node: Node, b: Builder) -> list[Value]:
     """Drop the outputs with the empty name at the end of the list, and name the others."""
     if all(node.outputs) or not any(node.outputs):
         raise Inapplicable("every output has a name")
-    _require_plain(node, b)
+    require_plain(node, b)
     last = max(index for index, value in enumerate(node.outputs) if value)
     return b.multi(node.op_type, [True] * (last + 1), *node.inputs, **node.attrs)
 
