@@ -9,6 +9,7 @@ import onnx
 
 from onnxlint.errors import OnnxlintError, first_line
 from onnxlint.files.sniff import HEAD, recognise
+from onnxlint.files.text import read_text
 
 _FORMATS = {
     ".onnxtxt": "onnxtxt",
@@ -34,10 +35,11 @@ def parse_text(path: Path, kind: str) -> bytes:
         if description := recognise(file.read(HEAD)):
             raise OnnxlintError(f"not an ONNX model: it is {description}")
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = read_text(path)
         if _nesting(text) > _MAX_NESTING:
             raise ValueError("its graphs are nested too deeply")
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             model = onnx.load_model_from_string(text, format=kind)
         if not model.HasField("graph"):
             raise ValueError("it holds no graph")

@@ -8,7 +8,6 @@ from onnxlint.checking.analysis import Analysis
 from onnxlint.checking.problem import Problem
 from onnxlint.fixing.blame import Change, Objection
 from onnxlint.fixing.journal import Journal
-from onnxlint.fixing.price import too_dear
 from onnxlint.graph.ir import Node
 from onnxlint.words import count
 
@@ -60,7 +59,8 @@ def over_budget(journal: Journal, allowance: float) -> Objection | None:
     if (added := sum(growth.macs for growth in journal.changes.values())) <= allowance:
         return None
     dearest = sorted(journal.changes, key=lambda change: -journal.changes[change].macs)
-    reason = f"with the other rewrites {too_dear(added, allowance)}"
+    more = f"{count(added, 'MAC')} in all"
+    reason = f"the model would gain {more}, and --max-growth allows {allowance:,.0f}"
     return Objection(reason, [[change] for change in dearest])
 
 
@@ -108,7 +108,7 @@ class Acceptance:
         near = {change for node in nodes for change in journal.changes_at(node)}
         ranked = sorted(
             journal.changes,
-            key=lambda c: (isinstance(c.site, str), c not in near, -journal.changes[c].nodes),
+            key=lambda c: (c.is_model_wide, c not in near, -journal.changes[c].nodes),
         )
         reason = f"the model would gain {_quote(problems[0])}"
         return Objection(reason, [[change] for change in ranked])
@@ -122,5 +122,6 @@ class Acceptance:
 
         for subgraph in sorted(self._analysis.placement.subgraphs, key=old_nodes):
             changes = list(dict.fromkeys(c for n in subgraph for c in journal.changes_at(n)))
+            changes = [change for change in changes if not change.is_model_wide]
             is_new = not old_nodes(subgraph)[0]
             yield from [changes] if is_new else ([change] for change in changes)

@@ -30,6 +30,10 @@ class Change:
     """Which model, where there are several."""
     node: str | None = field(default=None, compare=False)
 
+    @property
+    def is_model_wide(self) -> bool:
+        return isinstance(self.site, str)
+
 
 @dataclass(frozen=True)
 class Exclusion:
@@ -79,13 +83,12 @@ def settle(
         again = [[change] for change in changes if failures[change.part, change.site]]
         groups = _groups([*again, *objection.suspects], changes)
 
-        def passes(left_out: Sequence[Group], final: Exclusion = final) -> bool:
-            more = {change: final for group in left_out for change in group}
-            return trials.outcome(excluded | more).objection is None
+        def without(left_out: Sequence[Group], final: Exclusion = final) -> Outcome:
+            return trials.outcome(excluded | {c: final for group in left_out for c in group})
 
-        for change in (change for group in _culprits(groups, passes, trials) for change in group):
+        for change in (change for group in _culprits(groups, without, trials) for change in group):
             failures[place := (change.part, change.site)] += 1
-            may_retry = objection.other_forms_may_do and isinstance(change.site, int)
+            may_retry = objection.other_forms_may_do and not change.is_model_wide
             may_retry &= trials.left > 0
             excluded[change] = replace(
                 final, is_final=not may_retry or failures[place] >= MAX_FORMS
@@ -109,21 +112,30 @@ class _Trials(Generic[_Outcome]):
 
 
 def _groups(suspects: Sequence[Group], changes: Sequence[Change]) -> list[Group]:
-    """Every change once: the suspects, and then the rest one by one."""
+    """Every change once: the suspects, then the rest one by one, the model-wide ones last."""
     left, groups = dict.fromkeys(changes, True), list[Group]()
-    for group in (*suspects, *([change] for change in changes)):
+    rest = sorted(changes, key=lambda change: change.is_model_wide)
+    for group in (*suspects, *([change] for change in rest)):
         if members := [change for change in group if left.pop(change, False)]:
             groups.append(members)
     return groups
 
 
 def _culprits(
-    groups: list[Group], passes: Callable[[Sequence[Group]], bool], trials: _Trials[_Outcome]
+    groups: list[Group], without: Callable[[Sequence[Group]], Outcome], trials: _Trials[_Outcome]
 ) -> list[Group]:
     """Groups whose absence is enough, and none that need not go (Junker's QuickXplain)."""
-    size = 1
-    while size < len(groups) and not passes(groups[:size]):
-        size *= 2 if trials.left > 0 else 8
+
+    def passes(left_out: Sequence[Group]) -> bool:
+        return without(left_out).objection is None
+
+    size, known = 1, {change for group in groups for change in group}
+    at_nodes = max((n for n, g in enumerate(groups, 1) if not g[0].is_model_wide), default=0)
+    while size < len(groups) and (outcome := without(groups[:size])).objection:
+        if size == at_nodes and not known.issuperset(outcome.changes):
+            return groups[:size]  # Other changes have stepped in, and are likelier than the rest.
+        larger = size * (2 if trials.left > 0 else 8)
+        size = min(larger, at_nodes) if size < at_nodes else larger
 
     def needed(base: list[Group], candidates: list[Group], base_is_new: bool) -> list[Group]:
         if trials.left > 0 and base_is_new and passes(base):

@@ -1,6 +1,6 @@
 """Apply rewrites to a model, in rounds, until none has anything left to do."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Protocol
 
 from onnxlint.checking.analysis import Analysis
@@ -14,6 +14,7 @@ from onnxlint.fixing.journal import Journal
 from onnxlint.fixing.price import Growth, growth
 from onnxlint.fixing.refusals import obstacle
 from onnxlint.fixing.search import Attempt, Search
+from onnxlint.graph.folding import folds_away
 from onnxlint.graph.inference import Inference
 from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.tensor import is_float
@@ -72,7 +73,7 @@ class Fixer:
             if isinstance(place, Node):
                 self._failed.setdefault(place, set()).add(change.rewrite)
             if exclusion.is_final:
-                self._left_alone[place] = f"{change.rewrite} is left out: {reason}"
+                self._left_alone[place] = f"with {change.rewrite}, {reason}"
 
     def run(self) -> list[Change]:
         """Returns the changes that were still being made when the rounds ran out."""
@@ -133,7 +134,7 @@ class Fixer:
         elif draft is None and stage == Stage.LOWER:
             failed = dict.fromkeys([*attempt.crashes, *attempt.banned], Declined("it failed"))
             refusals = self._near_misses.get(node, {}) | attempt.refusals | failed
-            if reason := obstacle(refusals, node.op_type, self.target.title):
+            if reason := obstacle(refusals, self.target.title):
                 self.journal.obstacles[node.origin] = reason
         return draft
 
@@ -201,7 +202,7 @@ class Fixer:
         try:
             rewrite.apply(self, problems)
         except Declined as refusal:
-            self.journal.obstacles[rewrite.rule] = f"{rewrite.name} does not apply: {refusal}"
+            self.journal.obstacles[rewrite.rule] = str(refusal)
         except OnnxlintError:
             raise
         except Exception as error:
@@ -241,8 +242,9 @@ class Fixer:
             self.analysis = Analysis(self.model, self.target)
 
     def _run_node_rewrites(self, stage: Stage) -> None:
+        nodes: Iterable[Node]
         if stage == Stage.TIDY:
-            nodes, self._untidy = sorted(self._untidy, key=lambda node: node.order), {}
+            nodes = self._untidy_nodes()
         elif stage == Stage.FOLD:
             known = [node for node in self.analysis.nodes if node.output.data is not None]
             nodes = [
@@ -251,10 +253,11 @@ class Fixer:
         elif stage in (Stage.FUSE, Stage.LOWER):
             offered = (node for node in self.analysis.nodes if self._search.tiers(node.op, stage))
             nodes = [node for node in offered if self._has_work(self.analysis.verdict(node))]
+            nodes = [node for node in nodes if not self._awaits_shapes(node)]
         else:
             return
         before = self._edits
-        if nodes and stage in (Stage.FOLD, Stage.LOWER):
+        if isinstance(nodes, list) and nodes and stage != Stage.FUSE:
             self._progress.start("Folding" if stage == Stage.FOLD else "Rewriting", len(nodes))
         for node in nodes:
             self._progress.advance()
@@ -266,6 +269,19 @@ class Fixer:
                 self.commit(draft)
         if self._edits != before:
             self.analysis = Analysis(self.model, self.target)
+
+    def _untidy_nodes(self) -> Iterator[Node]:
+        """One merge can open the next, and waiting for it would cost a whole round."""
+        while self._untidy:
+            nodes, self._untidy = sorted(self._untidy, key=lambda node: node.order), {}
+            yield from nodes
+
+    def _awaits_shapes(self, node: Node) -> bool:
+        """Arithmetic on a dynamic input's shape is best left on the CPU, until it can be folded."""
+        if all(value.is_static for value in self.model.inputs) or node.output.data is not None:
+            return False
+        effects = {problem.effect for problem in self.analysis.verdict(node)}
+        return effects <= {"fallback", "unverified"} and "fallback" in effects and folds_away(node)
 
     @staticmethod
     def _is_editable(node: Node) -> bool:

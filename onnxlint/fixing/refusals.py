@@ -5,11 +5,9 @@ from collections.abc import Mapping
 from onnxlint.checking.problem import Problem
 from onnxlint.fixing.builder import Declined
 from onnxlint.graph.ir import Node, Unknown
-from onnxlint.graph.traits import COMPARISON_OPS
+from onnxlint.graph.traits import BOOLEAN_OPS
 from onnxlint.registry import ANY_OP, registry
 from onnxlint.tables.target import Target
-
-_BOOLEAN_OPS = (*COMPARISON_OPS, "And", "Or", "Xor", "Not", "Where", "IsNaN", "IsInf")
 
 
 class NeedsFlag(Declined):
@@ -27,7 +25,7 @@ class NoLegalForm(Declined):
         super().__init__(f"the {op} that it needs is refused too: {problem.message}")
 
 
-def obstacle(refusals: Mapping[str, Declined], op: str, target: str) -> str | None:
+def obstacle(refusals: Mapping[str, Declined], target: str) -> str | None:
     """Why a node has no fix, in terms of the user's model. `--trace` has the search's reasons."""
     for name, refusal in refusals.items():
         if isinstance(refusal, NeedsFlag):
@@ -40,9 +38,9 @@ def obstacle(refusals: Mapping[str, Declined], op: str, target: str) -> str | No
 
 def in_plainer_words(obstacle: str | None, node: Node, target: Target) -> str | None:
     """Where nothing more is known of a node of logic, what the target lacks altogether."""
-    if obstacle in (None, _no_form(target.title)) and node.op in _BOOLEAN_OPS:
+    if obstacle in (None, _no_form(target.title)) and node.op in BOOLEAN_OPS:
         is_closed = "unsupported-op" in target.rules
-        if is_closed and target.rows.keys().isdisjoint(_BOOLEAN_OPS):
+        if is_closed and target.rows.keys().isdisjoint(BOOLEAN_OPS):
             return f"{target.title} has no boolean operators"
     return obstacle
 

@@ -15,6 +15,9 @@ UNARY_OPS = _ops(
 
 COMPARISON_OPS = _ops("Equal Greater GreaterOrEqual Less LessOrEqual")
 
+BOOLEAN_OPS = (*COMPARISON_OPS, *_ops("And Or Xor Not Where IsNaN IsInf"))
+"""They make or read booleans."""
+
 BROADCASTING_OPS = (
     *_ops("Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Max Mean Min Mod Mul Or Pow"),
     *_ops("PRelu Sub Sum Where Xor"),

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import NODEFAULT, structs
 
-from onnxlint.checking.problem import severity_of
+from onnxlint.checking.problem import effect_text, severity_of
 from onnxlint.registry import registry
 from onnxlint.tables import files
 from onnxlint.tables.conditions import LimitTest, limit_tests, show
@@ -74,6 +74,8 @@ class Wording:
 
     def consequence(self, statement: Statement) -> str:
         effect = statement.effect and self.effect(statement.effect)
+        if statement.effect == "reject" and statement.severity in ("warning", "advice"):
+            effect = effect_text(self.table, "reject", "warning") or effect
         return ": ".join(filter(None, (statement.severity, effect)))
 
     def citation(self, statement: Statement) -> str:

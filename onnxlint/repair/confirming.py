@@ -89,7 +89,7 @@ class CompilerJudge:
         near = [change for name in named for change in made.get(name, ())]
         groups: dict[tuple[bool, bool, str], list[Change]] = {}
         for change in candidate.changes:
-            key = isinstance(change.site, str), change not in near, change.rewrite
+            key = change.is_model_wide, change not in near, change.rewrite
             groups.setdefault(key, []).append(change)
         return [groups[key] for key in sorted(groups)]
 

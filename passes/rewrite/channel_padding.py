@@ -36,7 +36,7 @@ def pad_channels(fixer: Fixer, problems: list[Problem]) -> None:
             anchor = next(member for member in nodes if member.origin is node.origin)
             _Padding(fixer, anchor, region).apply(_NAME, Fidelity.ROUNDING, nodes, detail)
         except Declined as refusal:
-            fixer.journal.obstacles.setdefault(node.origin, f"{_NAME} does not apply: {refusal}")
+            fixer.journal.obstacles.setdefault(node.origin, str(refusal))
 
 
 class _Padding(Restatement):
