@@ -28,7 +28,8 @@ def targets():
 def cases():
     from onnx.backend.test.case.node import collect_testcases
 
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         return sorted(collect_testcases(None), key=lambda case: case.name)
 
 

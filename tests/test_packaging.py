@@ -5,11 +5,11 @@ import re
 import shutil
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import onnx
 import pytest
+import tomli
 
 from onnxlint.tables.files import target_folders
 
@@ -25,7 +25,7 @@ def source_files(folder):
 
 
 def test_every_package_is_listed():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    listed = tomli.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     found = [
         ".".join(Path(home, path.parent.relative_to(ROOT / folder)).parts)
         for folder, home in SOURCES.items()

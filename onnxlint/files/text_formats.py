@@ -22,7 +22,7 @@ _FORMATS = {
     ".onnxjson": "json",
 }
 _MAX_NESTING = 200
-_BRACKET_OUTSIDE_TEXT = r'"(?:[^"\\]|\\.)*+"?|#[^\n]*|([(){}])'
+_BRACKET_OUTSIDE_TEXT = r'"[^"\\]*(?:\\.[^"\\]*)*"?|#[^\n]*|([(){}])'
 
 
 def text_format(path: Path) -> str | None:

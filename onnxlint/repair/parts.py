@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
-from onnxlint import simplify
 from onnxlint.files.reader import Skeleton
 from onnxlint.files.staging import Staging
 from onnxlint.files.writer import Layout, Staged, breaks_cap, movable_size, stage_model
@@ -15,6 +14,7 @@ from onnxlint.graph.exporter import export_model
 from onnxlint.graph.model import Model
 from onnxlint.progress import Progress
 from onnxlint.registry import Fidelity
+from onnxlint.repair import simplify
 from onnxlint.results import Applied, Skipped
 from onnxlint.session import Session
 from onnxlint.settings import FixSettings

@@ -1,13 +1,13 @@
 """Find a table's TOML files and merge each onto those that it extends."""
 
 import re
-import tomllib
 from functools import cache, lru_cache
 from importlib import resources
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import tomli
 
 from onnxlint.errors import OnnxlintError, did_you_mean, first_line
 from onnxlint.files.text import read_text
@@ -34,7 +34,7 @@ def target_folders() -> dict[str, Path]:
 @lru_cache(maxsize=64)
 def _parse(text: str) -> Toml:
     """Releases share most of their files. Merging copies, so nothing changes what is kept here."""
-    return tomllib.loads(text)
+    return tomli.loads(text)
 
 
 def read_toml(path: Path) -> Toml:
@@ -42,7 +42,7 @@ def read_toml(path: Path) -> Toml:
         return dict(_parse(text := read_text(path)))
     except UnicodeDecodeError as error:
         raise OnnxlintError(f"{path}: not text in UTF-8, UTF-16 or cp1252") from error
-    except tomllib.TOMLDecodeError as error:
+    except tomli.TOMLDecodeError as error:
         # Quoting the line shows what the eye misses, such as a no-break space.
         place = re.search(r"at line (\d+)", str(error))
         line = f": {text.split(chr(10))[int(place[1]) - 1][:80]!r}" if place else ""

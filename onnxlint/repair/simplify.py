@@ -229,7 +229,8 @@ def _silenced() -> Iterator[None]:
     root = logging.getLogger()
     handlers, level, sink = root.handlers[:], root.level, io.StringIO()
     try:
-        with redirect_stdout(sink), redirect_stderr(sink), warnings.catch_warnings(action="ignore"):
+        with redirect_stdout(sink), redirect_stderr(sink), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             yield
     finally:
         root.handlers[:] = handlers
