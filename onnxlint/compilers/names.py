@@ -6,8 +6,9 @@ tensor, is a name that can be found again in whatever they make of it.
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import GraphProto, ModelProto, NodeProto, defs
 
 from onnxlint.graph.ir import text
 
@@ -57,12 +58,23 @@ def tag_names(model: ModelProto, first: int = 0) -> dict[str, str]:
     return old
 
 
+@cache
+def _spelled_with(op: str) -> set[str]:
+    """The operator, and those of the function by which ONNX defines it."""
+    has_body = defs.has(op) and defs.get_schema(op).has_function  # type: ignore[attr-defined]
+    return {
+        op,
+        *(node.op_type for node in (defs.get_schema(op).function_body.node if has_body else ())),
+    }
+
+
 class NodeIndex:
     """The nodes that a name may stand for. They are known by their positions."""
 
     def __init__(self, model: ModelProto) -> None:
         nodes = _nodes(model)
         self._labels = [label(node) for node in nodes]
+        self._types = [text(node.op_type) for node in nodes]
         self._named: dict[str, set[int]] = {}
         computing = [(i, node) for i, node in enumerate(nodes) if node.op_type != "Constant"]
         # A tensor stands for the node that computes it, or else for the first that reads it.
@@ -87,7 +99,14 @@ class NodeIndex:
         """A node's tag outweighs a tensor's."""
         tags = [tag for tag in _TAG.findall(name) if tag in self._named]
         tags = [tag for tag in tags if tag.startswith("n")] or tags
-        return {position for tag in tags for position in self._named[tag]}
+        return {position for tag in tags for position in self._named[tag]} or self._by_type(name)
+
+    def _by_type(self, layer: str) -> set[int]:
+        """`(Softplus)` is a nameless layer. It is traced if only one node can have made it."""
+        if not (found := re.fullmatch(r"\((\w+)\)", layer)):
+            return set()
+        makers = {i for i, op in enumerate(self._types) if found[1] in _spelled_with(op)}
+        return makers if len(makers) == 1 else set()
 
     def mentioned_in(self, line: str) -> set[int]:
         """Any line has plain words and numbers, so those count only where nothing else does."""

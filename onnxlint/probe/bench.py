@@ -59,6 +59,7 @@ class Bench:
         self._pool = ThreadPoolExecutor(jobs)
         self._tried, self._failed = Counter[str](), Counter[str]()
         self._lists_every_fallback = False
+        self._wrong: set[tuple[str, ...]] = set()
         self.asked: set[Sketch] = set()
         self.waiting = 0
 
@@ -126,7 +127,9 @@ class Bench:
             self._lists_every_fallback |= on_cpu > 1
             unsettled = []
             for position, (request, seen) in enumerate(zip(pack, observations, strict=True)):
-                if len(pack) > 1 and (position in named or (seen and seen.outcome == "wrong")):
+                # One part's fault can spoil another's result, so the first of a kind goes alone.
+                is_wrong = seen and seen.outcome == "wrong" and request.traits not in self._wrong
+                if len(pack) > 1 and (position in named or is_wrong):
                     again.append([request])
                 elif seen and (seen.outcome == "cpu" or not on_cpu or self._lists_every_fallback):
                     self._seen[request.sketch.digest] = seen
@@ -149,3 +152,5 @@ class Bench:
         self._tried.update(request.traits)
         if EFFECT_OF[self.outcome(request.sketch)] == "reject":
             self._failed.update(request.traits)
+        elif self.outcome(request.sketch) == "wrong":
+            self._wrong.add(request.traits)

@@ -29,16 +29,18 @@ class Draft:
         self.rows: dict[tuple[str, str], Row | bool] = {}
         """By operator and name. False removes the parent's row."""
 
-    def add_row(self, op: str, name: str, row: Row) -> None:
-        """Under a name that no row of the operator has."""
+    def add_row(self, op: str, name: str, row: Row) -> str:
+        """Returns its name, which is made to differ from those of the operator's other rows."""
         taken = {own for owner, own in self.rows if op in (owner, EVERY_OP) or owner == EVERY_OP}
         if parent := self._parent:
             taken.update(parent.every_op, parent.ops[op].require if op in parent.ops else ())
-        self.rows[op, _unused(name, taken)] = {**row, "source": self.source}
+        name = _unused(name, taken)
+        self.rows[op, name] = {**row, "source": self.source}
         if op != EVERY_OP and not (parent and op in parent.ops):
             self.listed.add(op)
+        return name
 
-    def add_limit(self, op: str, limit: Limit, examples: Iterable[Example], refusal: str) -> None:
+    def add_limit(self, op: str, limit: Limit, examples: Iterable[Example], refusal: str) -> str:
         """`refusal` is the effect that needs no stating."""
         several = {
             m for e in examples for m, value in e.features.items() if isinstance(value, tuple)
@@ -74,7 +76,7 @@ class Draft:
         name = re.sub(
             r"^param:|^known-|(?<=:)-(?=\d)", lambda m: "minus-" * (m[0] == "-"), head.measure
         )
-        self.add_row(op, re.sub(r"[:_]", "-", name).lower(), row)
+        return self.add_row(op, re.sub(r"[:_]", "-", name).lower(), row)
 
     def text(self) -> str:
         ops: dict[str, dict[str, Any]] = {

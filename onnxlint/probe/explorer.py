@@ -1,13 +1,13 @@
 """Vary one knob at a time, and find exactly where the compiler's answer changes."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from onnxlint.cases.prediction import EFFECT_OF, Outcome
 from onnxlint.cases.sketch import Sketch
-from onnxlint.probe.bench import Bench, Experiment, Request, in_step
+from onnxlint.probe.bench import Experiment, Request, in_step
 from onnxlint.probe.operators.family import Space
 from onnxlint.probe.operators.knobs import Choice, Number, Point
 
@@ -31,8 +31,10 @@ class Shared:
 
 
 class Explorer:
-    def __init__(self, name: str, space: Space, bench: Bench, shared: Shared) -> None:
-        self.name, self.space, self.bench, self._shared = name, space, bench, shared
+    def __init__(
+        self, name: str, space: Space, outcome_of: Callable[[Sketch], Outcome], shared: Shared
+    ) -> None:
+        self.name, self.space, self.outcome_of, self._shared = name, space, outcome_of, shared
         self.base = space.base
         self.points: dict[Sketch, Point] = {}
 
@@ -56,7 +58,7 @@ class Explorer:
     def outcome(self, point: Point) -> Outcome | None:
         """None if the point has no model."""
         sketch = self.space.make(point)
-        return self.bench.outcome(sketch) if sketch in self.points else None
+        return self.outcome_of(sketch) if sketch in self.points else None
 
     def changed(self, point: Point) -> list[str]:
         return [name for name, value in point.items() if value != self.base[name]]
@@ -68,6 +70,10 @@ class Explorer:
         yield from self.ask({**self.base, name: value} for value in values)
         if self._varies(self.base, name, values):
             yield from self.sweep(self.base, name, self._gaps(name))
+        if "opset" in self.base:  # Some values, such as Pad's `wrap`, exist only in later opsets.
+            later = {**self.base, "opset": max(self.space.knobs["opset"].values)}
+            new = [v for v in values if self.space.make({**self.base, name: v}) is None]
+            yield from self.ask({**later, name: value} for value in new)
         if isinstance(knob, Number):
             yield from self._enlarge(name, knob)
 
@@ -102,7 +108,9 @@ class Explorer:
         """Find where along a knob the outcome changes, with the others held."""
         knob, purpose = self.space.knobs[name], f"by {name}"
         if isinstance(knob, Choice):
-            yield from self.ask(({**point, name: v} for v in (*knob.values, *knob.rarer)), purpose)
+            yield from self.ask(
+                ({**point, name: v} for v in (*knob.values, *knob.rarer, *knob.rarest)), purpose
+            )
             return
         values = {point[name], knob.base, *knob.values, *more}
         yield from self.ask(({**point, name: value} for value in sorted(values)), purpose)
@@ -111,6 +119,12 @@ class Explorer:
         step = step if step > 1 and self._fails_between(point, name, passed) else 1
         edges = self._edges(point, name, {value for value in values if value % step == 0})
         yield from in_step(self._bisect(point, name, *edge, step) for edge in edges[-2:])
+
+    def neighbours(self, point: Point, name: str) -> list[tuple[Sketch, Sketch]]:
+        """Pairs of tried models that are next to each other along a knob."""
+        line = {s: p[name] for s, p in self.points.items() if {**p, name: point[name]} == point}
+        is_number = isinstance(self.space.knobs[name], Number)
+        return list(pairwise(sorted(line, key=line.__getitem__) if is_number else line))
 
     def _fails_between(self, point: Point, name: str, passed: list[int]) -> bool:
         return self._varies({**point, name: passed[-1]}, name, range(1, min(passed[-1], 64)))

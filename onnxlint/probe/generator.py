@@ -39,6 +39,7 @@ def random_models(
     """Without end, each operator in turn and its model; `Sketch.build` makes the proto.
 
     All are valid ONNX. onnxruntime lacks a kernel for a few, such as a float64 Conv.
+    QuantizeLinear and DequantizeLinear come with a quantized Relu behind them.
     """
     names = FAMILIES if ops is None else known_ops(ops)
     spaces = {op: space for op in names if (space := space_of(FAMILIES[op], opsets))}

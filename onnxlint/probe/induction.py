@@ -13,15 +13,17 @@ from typing import Any
 
 from onnxlint.cases.prediction import EFFECT_OF
 from onnxlint.probe.features import is_ordered, is_size
-from onnxlint.probe.limits import Bound, Example, Limit
+from onnxlint.probe.limits import Bound, Example, Limit, luck
 from onnxlint.tables.schema import Effect
 
 _EFFECTS: tuple[Effect, ...] = ("reject", "fallback", "miscompile")
 _BEAM = 12
-_SUPPORT = (0, 1, 1, 2, 4)
+_SUPPORT = (1, 2, 4)
 """How many failures a conjunction of each length must cover. With fewer it is a coincidence."""
 _STEPS = (2, 4, 8, 16, 32, 64)
 _LONGEST_LIST = 33
+_LISTED = ("kernel", "strides", "rank:0", "resize-factors")
+"""Numbers of which a limit may pick out single values, even under a condition."""
 
 
 def induce(examples: Sequence[Example], measures: Sequence[str]) -> list[Limit]:
@@ -61,12 +63,13 @@ class _Learner:
         self._passing = sum(1 << n for n, e in numbered if e.contradicts(effect))
 
     def learn(self) -> list[Limit]:
-        if self._failing and not self._passing:
+        if self._failing and self._is_pure(self._data.everything):
             return [Limit((), self._effect)]
         found: list[tuple[Bound, ...]] = []
         left = self._failing
         for position, example in enumerate(self._data.examples):
-            if left >> position & 1 and (bounds := self._search(example, left)):
+            if left >> position & 1 and self._passing and (bounds := self._search(example, left)):
+                self._passing &= ~self._data.covered(bounds)  # Any that are left were lucky.
                 found.append(bounds := self._widen(bounds))
                 left &= ~self._data.covered(bounds)
         for bounds in sorted(found, key=len, reverse=True):
@@ -115,22 +118,27 @@ class _Learner:
             cheapest.setdefault(self._data.breaking(bound), bound)
         beam: list[tuple[tuple[Bound, ...], int]] = [((), self._data.everything)]
         best, best_score = None, 0.0
-        for support in _SUPPORT[1:]:
+        for support in _SUPPORT:
             grown: dict[int, tuple[Bound, ...]] = {}
             for bounds, mask in beam:
                 for own, bound in cheapest.items():
-                    if (mask & own ^ mask) & self._passing:
+                    if (mask & own ^ mask) & self._passing and _go_together(*bounds, bound):
                         grown.setdefault(mask & own, (*bounds, bound))
-            pure = [(bounds, mask) for mask, bounds in grown.items() if not mask & self._passing]
+            pure = [(bounds, mask) for mask, bounds in grown.items() if self._is_pure(mask)]
             pure.sort(key=lambda entry: -(entry[1] & left).bit_count() / self._cost(entry[0]))
-            for bounds, _ in pure[:_BEAM]:
-                mask = self._data.covered(self._widen(bounds))
+            for bounds, mask in pure[:_BEAM]:
+                if not mask & self._passing:
+                    mask = self._data.covered(self._widen(bounds))
                 score = (mask & left).bit_count() / self._cost(bounds)
                 if score > best_score and (mask & self._failing).bit_count() >= support:
                     best, best_score = bounds, score
             beam = [(bounds, mask) for mask, bounds in grown.items() if mask & self._passing]
             beam = sorted(beam, key=lambda entry: -self._gain(entry[1], left))[:_BEAM]
         return best
+
+    def _is_pure(self, mask: int) -> bool:
+        passing, failing = (mask & self._passing).bit_count(), (mask & self._failing).bit_count()
+        return passing <= failing * luck(self._effect)
 
     def _gain(self, mask: int, left: int) -> float:
         def surprise(among: int) -> float:
@@ -166,7 +174,9 @@ class _Learner:
             return replace(bound, value=_threshold(passed, failed, bound.kind == "at_most"))
         if bound.kind == "multiple_of":
             return replace(bound, value=max(s for s in _STEPS if math.gcd(*passed) % s == 0))
-        if len(passed) < len(failed) or len(passed) == 1 == len(self._data.having[measure]) - 1:
+        # Where only the usual value passed, as for Gemm's alpha, no other is expected to.
+        is_usual = tuple(passed) == self._data.examples[0].entries(measure) and len(passed) == 1
+        if len(passed) < len(failed) or is_usual:
             return Bound(measure, "one_of", tuple(passed))
         return Bound(measure, "none_of", tuple(failed))
 
@@ -197,6 +207,15 @@ class _Learner:
                     listed = Bound(holes.measure, "one_of", tuple(passed))
                     found[found.index(bounds)] = (*context, listed)
         return found
+
+
+def _go_together(*bounds: Bound) -> bool:
+    """Real limits are not narrow windows, nor several sizes at once; those only memorise."""
+    if len({bound.measure for bound in bounds}) < len(bounds):
+        return False
+    holes = [b.measure for b in bounds if b.kind == "none_of" and is_ordered(b.measure)]
+    is_plain = len(bounds) == 1 or all(measure in _LISTED for measure in holes)
+    return is_plain and sum(is_size(bound.measure) for bound in bounds) <= 1
 
 
 def _threshold(passed: list[Any], failed: list[Any], is_upper: bool) -> Any:

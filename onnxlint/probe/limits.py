@@ -53,13 +53,26 @@ class Limit:
     bounds: tuple[Bound, ...]
     effect: Effect
 
+    @property
+    def form(self) -> object:
+        """What stays the same while its numbers and lists are adjusted."""
+        return self.effect, {bound.measure for bound in self.bounds}
+
     def covers(self, example: Example) -> bool:
         return all(any(map(b.is_broken_by, example.entries(b.measure))) for b in self.bounds)
 
     def is_refuted_by(self, examples: Iterable[Example]) -> bool:
-        return any(
-            example.contradicts(self.effect) and self.covers(example) for example in examples
-        )
+        covered = [example for example in examples if self.covers(example)]
+        against = sum(example.contradicts(self.effect) for example in covered)
+        return against > self.confirmations(covered) * luck(self.effect)
+
+    def confirmations(self, examples: Iterable[Example]) -> int:
+        return sum(EFFECT_OF[e.outcome] == self.effect and self.covers(e) for e in examples)
+
+
+def luck(effect: Effect) -> float:
+    """The passes to forgive for each failure: a wrong computation can hit the right answer."""
+    return 0.25 if effect == "miscompile" else 0
 
 
 def predicted_effect(limits: list[Limit], example: Example) -> Effect | None:

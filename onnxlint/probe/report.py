@@ -7,7 +7,7 @@ from click import style
 from onnxlint.probe.audit import Audit, Disagreement
 from onnxlint.probe.learning import refusal_of
 from onnxlint.probe.run import Probed
-from onnxlint.words import count, inert, wrapped
+from onnxlint.words import count, inert, listing, wrapped
 
 _SHOWN = 10
 
@@ -50,10 +50,14 @@ def _audit(audit: Audit) -> Iterator[str]:
         yield from _listed(audit.disagreements, None)
     else:
         yield "No disagreement with the table."
-    if audit.changes:
+    if audit.amendments.changes:
         yield "\nChanges:"
-        yield from (f"  {inert(change)}" for change in audit.changes)
+        yield from (f"  {inert(change)}" for change in audit.amendments.changes)
     yield f"\nRows confirmed on both sides, and now `measured`: {audit.confirmed:,}."
+    if audit.untried_rows:
+        yield from wrapped(
+            "Rows without a model that could be tried: ", listing(audit.untried_rows, 8), 2
+        )
     if audit.skipped:
         yield f"Models not tried, for their opset or their size: {audit.skipped:,}."
     if audit.known_gaps:

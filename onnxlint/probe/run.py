@@ -25,7 +25,7 @@ from onnxlint.probe.limits import predicted_effect
 from onnxlint.probe.operators import FAMILIES
 from onnxlint.probe.output import guard_output
 from onnxlint.probe.study import Study
-from onnxlint.tables.target import Target
+from onnxlint.tables.target import Target, load_table
 from onnxlint.tables.writer import extends_spec
 from onnxlint.words import count, listing
 
@@ -44,6 +44,7 @@ class ProbeSettings:
     fresh: int | None = None
     seed: int = 0
     restart: bool = False
+    name: str | None = None
 
 
 @dataclass
@@ -78,7 +79,7 @@ class Probe:
         self._bench = Bench(
             compiler, self._journal, settings.jobs, settings.pack, self._show_progress
         )
-        self._result = Probed(compiler.name, settings.output)
+        self._result = Probed(settings.name or compiler.name, settings.output)
         self._began = self._shown = time.monotonic()
         self._resumed = len(self._journal.record.seen)
         self._fresh_to_come = self._fresh_count()
@@ -86,6 +87,8 @@ class Probe:
     def run(self) -> Probed:
         if self._resumed:
             self._say(f"Resuming after {count(self._resumed, 'model')}.")
+        elif self._journal.is_stale:
+            self._say("Starting afresh: the interrupted run had another compiler or options.")
         self._journal.save()  # An output that cannot be written must show before any compile.
         with closing(self._bench):
             try:
@@ -94,7 +97,8 @@ class Probe:
                     self._bench, [op for op in self._settings.ops or () if op in FAMILIES]
                 )
             except OnnxlintError:
-                self._journal.discard()
+                if not self._resumed:
+                    self._journal.discard()
                 raise
             try:
                 self._probe(ground)
@@ -129,8 +133,18 @@ class Probe:
     def _cite(self) -> str:
         options = " ".join(f"{key}={value}" for key, value in self._compiler.options.items())
         return (
-            f"{self._compiler.name}{f' with {options}' if options else ''}, run by onnxlint probe"
+            f"{self._result.compiler}{f' with {options}' if options else ''}, run by onnxlint probe"
         )
+
+    def _pinned(self) -> dict[str, dict[str, object]] | None:
+        """The adapter's options, which a learned table hands to it again and lets nobody change."""
+        known = load_table(name).options if (name := self._compiler.target) else {}
+        pinned: dict[str, dict[str, object]] = {
+            key: {"help": known[key].help, "default": value, "choices": [value]}
+            for key, value in self._compiler.options.items()
+            if key in known and isinstance(value, int | str)
+        }
+        return pinned or None
 
     def _investigate(self, ground: Groundwork, ops: list[str]) -> list[Study]:
         shared = Shared()
@@ -153,8 +167,9 @@ class Probe:
     def _learn(self, ground: Groundwork) -> Draft:
         ops = self._settings.ops
         studies = self._investigate(ground, ops or list(FAMILIES))
-        is_command = self._settings.compiler.command is not None
-        draft = Draft({"title": None if is_command else self._compiler.name}, self._cite())
+        is_named = self._settings.name or self._settings.compiler.command is None
+        head = {"title": self._result.compiler if is_named else None, "options": self._pinned()}
+        draft = Draft(head, self._cite())
         draft.comment = "Learned by `onnxlint probe`, from models of one operator each."
         draft.rules = model_rules(ground, draft.source)
         refused = [study.name for study in studies if refusal_of(study)]

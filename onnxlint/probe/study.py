@@ -21,8 +21,8 @@ from onnxlint.probe.limits import Example, Limit, predicted_effect
 from onnxlint.probe.operators.family import Family, Space
 from onnxlint.probe.operators.knobs import Choice, Point
 
-_ROUNDS = 8
-_MODELS_PER_KNOB = 24
+_ROUNDS = 6
+_MODELS_PER_KNOB = 12
 _CHALLENGES = 4
 _LARGEST = 1 << 19  # elements of a challenge; larger models compile slowly
 _SURPRISES_PER_ROUND = 3
@@ -40,7 +40,7 @@ class Study(Explorer):
         shared: Shared,
     ) -> None:
         """`start` is what the control needed in order to compile, such as wider channels."""
-        super().__init__(family.op, space, bench, shared)
+        super().__init__(family.op, space, bench.outcome, shared)
         self.measures = measures_of(family, space)
         suited = {**self.base, **{k: v for k, v in start.items() if k in self.base}}
         self.base = suited if space.make(suited) else self.base
@@ -48,7 +48,8 @@ class Study(Explorer):
         self.is_done = False
         self._read: dict[Sketch, dict[str, Any]] = {}
         self._rng = Random(family.op)
-        self._challenged: set[Limit] = set()
+        self._challenged: dict[Limit, int] = {}
+        """For each limit, how many examples there were when it was first proposed."""
         self._examples: dict[Sketch, Example] = {}
 
     @property
@@ -66,7 +67,7 @@ class Study(Explorer):
     def example(self, sketch: Sketch) -> Example:
         """Any compiled model of one such node becomes evidence by being asked for."""
         if sketch not in self._examples:
-            self._examples[sketch] = Example(self._features(sketch), self.bench.outcome(sketch))
+            self._examples[sketch] = Example(self._features(sketch), self.outcome_of(sketch))
         return self._examples[sketch]
 
     def _features(self, sketch: Sketch) -> dict[str, Any]:
@@ -161,7 +162,7 @@ class Study(Explorer):
         """Models that would show a new limit to be too wide, or too narrow."""
         points: list[Point] = []
         for limit in (limit for limit in self.limits if limit not in self._challenged):
-            self._challenged.add(limit)
+            self._challenged[limit] = len(self.examples)
             covered = [(p, e) for s, p in self.points.items() if limit.covers(e := self.example(s))]
             if covered and all(example.outcome != "timeout" for _, example in covered):
                 witness = min((point for point, _ in covered), key=lambda p: len(self.changed(p)))
@@ -174,8 +175,8 @@ class Study(Explorer):
         self, witness: Point, likeness: float, covering: list[Limit]
     ) -> Iterator[Point]:
         """New random points with some of the witness's knobs, which just these limits cover."""
-        for attempt in range(24):
-            odds = likeness + attempt / 40
+        for attempt in range(40):
+            odds = likeness + attempt / 60
             kept = {n: witness[n] for n in self.changed(witness) if self._rng.random() < odds}
             sketch = self.space.make(point := {**self._random_point(), **kept})
             is_new = sketch and sketch not in self.points and max(sketch.sizes()) <= _LARGEST
@@ -183,14 +184,26 @@ class Study(Explorer):
                 yield point
 
     def _keep_what_holds(self) -> Experiment:
-        for _ in range(3):
+        """A limit from an earlier round comes back if it holds, and explains what no other does."""
+        for _ in range(2):
             self._induce()
             yield from self.ask(self._challenges(), "challenge")
-            examples = self.examples.values()
-            held = [limit for limit in self.limits if not limit.is_refuted_by(examples)]
-            is_settled, self.limits = held == self.limits, held
-            if is_settled:
+            if all(map(self._holds, self.limits)):
                 return
+        kept = list(filter(self._holds, self.limits))
+        for limit in filter(self._holds, sorted(self._challenged, key=lambda x: len(x.bounds))):
+            left = [e for e in self.examples.values() if not predicted_effect(kept, e)]
+            if limit.confirmations(left) > 1:
+                kept.append(limit)
+        self.limits = kept
+
+    def _holds(self, limit: Limit) -> bool:
+        """Some conjunction fits any failures, so one must also have foreseen new failures."""
+        examples = list(self.examples.values())
+        since = min(at for other, at in self._challenged.items() if other.form == limit.form)
+        is_plain = len(limit.bounds) <= 1 and limit.effect != "miscompile"
+        has_foreseen = limit.confirmations(examples[since:]) >= max(len(limit.bounds), 2)
+        return (is_plain or has_foreseen) and not limit.is_refuted_by(examples)
 
     def _pin_down_sizes(self) -> Experiment:
         """A limit on the number of elements can be found exactly only on a vector."""

@@ -63,9 +63,17 @@ class _Part:
                 self.feeds, self.expected = feeds, outputs
                 return
 
+    def _has_no_one_answer(self) -> bool:
+        """A TopK may return ties, and with `sorted=0` everything, in any order."""
+        nodes = [node for node in self.model.graph.node if node.op_type == "TopK"]
+        is_unsorted = any(a.name == "sorted" and not a.i for node in nodes for a in node.attribute)
+        has_ties = any(array.dtype.kind != "f" for array in self.feeds.values() if array.size > 1)
+        return bool(nodes) and (is_unsorted or has_ties)
+
+    @np.errstate(invalid="ignore")  # An emulator may return anything.
     def compare(self, outputs: Feeds | None, tolerance: float) -> Observation:
         """This looks for gross faults. Rounding must never pass for one."""
-        if outputs is None or self.expected is None:
+        if outputs is None or self.expected is None or self._has_no_one_answer():
             return Observation("ok")
         jumps = any(node.op_type in DISCONTINUOUS_OPS for node in self.model.graph.node)
         outcome: Outcome = "right"

@@ -63,6 +63,13 @@ def test_a_layer_that_rknn_names_after_another_nodes_output_is_traced(judge):
     assert (verdict.cpu_nodes, verdict.stray_layers) == (("y",), ())
 
 
+def test_a_nameless_part_of_an_inlined_operator_is_traced(judge):
+    model = build("float[2, 2, 2, 2, 2] x", "a = Add(x, x) [mish] y = Mish(a)", 18)
+    with open_compiler(load_target("qnn")) as compiler:
+        verdict = judge(compiler, model)
+    assert (verdict.cpu_nodes, verdict.stray_layers) == (("mish",), ())
+
+
 def test_made_up_calibration_data_suits_the_model(compiler, judge):
     assert judge(compiler, build(IMAGE, "a = Acosh(x) y = Sqrt(a)")).status == "compiled"
 

@@ -53,7 +53,7 @@ def test_random_models_are_valid_and_can_be_measured():
     models = random_models(1, opsets=OPSETS)
     for op, sketch in islice(models, len(FAMILIES) * (40 if LONG else 2)):
         onnx.checker.check_model(sketch.build(), full_check=not sketch.given_feeds())
-        [node] = nodes_of(sketch)
+        node = nodes_of(sketch)[0]
         assert (node.op, node.violations) == (op, ()), sketch
         assert read_features(node, measures_of(FAMILIES[op], spaces[op]))["opset"] == sketch.opset
 

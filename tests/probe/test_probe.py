@@ -99,7 +99,17 @@ def test_a_row_keeps_its_measure_and_gets_the_true_threshold(tmp_path):
 
 def test_a_learned_table_has_no_disagreement_with_its_compiler(learned, tmp_path):
     flags = ("-t", learned[0], *ADAPTER, "--ops", "MaxPool,Softmax,Exp,Tanh", "--strict")
-    assert "No disagreement" in probe(tmp_path / "again.toml", *flags).out
+    out = probe(tmp_path / "again.toml", *flags).out
+    assert "No disagreement" in out and "now `measured`: 4." in out
+
+
+def test_a_row_without_a_case_is_tried_on_both_sides_all_the_same(learned, tmp_path):
+    (mine := tmp_path / "mine.toml").write_text(
+        learned[0].read_text().replace("at_most = 3", "at_most = 2")
+    )
+    out = probe(tmp_path / "t.toml", "-t", mine, *ADAPTER, "--ops", "MaxPool").out
+    assert "(MaxPool.kernel); by the compiler it is offloaded" in out
+    assert load_table(str(tmp_path / "t.toml")).ops["MaxPool"].require["kernel-2"].at_most == 3
 
 
 def test_a_command_is_resumed_and_gives_the_same_table(tmp_path):

@@ -43,6 +43,7 @@ from onnxlint.config.values import parse_names
     help="Test the result on this many random models.  [default: up to 400; 0 with -t]",
 )
 @click.option("--seed", type=int, default=0, help="For those random models.")
+@click.option("--name", metavar="'NAME VERSION'", help="What the table calls the compiler.")
 @click.option("--restart", is_flag=True, help="Do not resume an interrupted run.")
 @click.option("--strict", is_flag=True, help="Exit 1 if the compiler disagrees with the target.")
 @click.option("-v", "--verbose", is_flag=True, help="List every model that the result gets wrong.")
@@ -71,6 +72,7 @@ def probe(**flags: Any) -> int:
         fresh=flags["fresh"],
         seed=flags["seed"],
         restart=flags["restart"],
+        name=flags["name"],
     )
     guard_output(settings.output, target)
     try:

@@ -36,6 +36,8 @@ class Call:
         self.defaults: list[str] = []
         """The attributes that say only what ONNX would assume."""
         self.outputs = 1
+        self.sequel = ""
+        """Further nodes, which lead from this one's output `t` to `y`."""
 
     def takes(self, name: str) -> bool:
         return name in self._schema.inputs or name in self._schema.attribute_types
@@ -110,7 +112,8 @@ class Call:
         attributes = f"<{', '.join(words)}>" if self.attributes else ""
         operands = ", ".join(self._operands.get(n, '""') for n in range(max(self._operands) + 1))
         outputs = ", ".join(["y", *(f"y{number}" for number in range(1, self.outputs))])
-        nodes = f"{outputs} = {self.op}{attributes}({operands})"
+        call = f"{self.op}{attributes}({operands})"
+        nodes = f"t = {call} {self.sequel}" if self.sequel else f"{outputs} = {call}"
         inputs, constants = ", ".join(self._inputs), ", ".join(self._constants)
         if not inputs:
             raise Impossible

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from onnx import TensorProto
 
-from onnxlint.graph.traits import BROADCASTING_OPS, UNARY_OPS
+from onnxlint.graph.traits import BROADCASTING_OPS, QDQ_OPS, UNARY_OPS
 from onnxlint.probe.operators.call import Call, Impossible
 from onnxlint.probe.operators.family import Family, families_of
 from onnxlint.probe.operators.knobs import (
@@ -13,13 +13,11 @@ from onnxlint.probe.operators.knobs import (
     Choice,
     Knobs,
     Point,
-    axis_knobs,
     choice,
     count,
     flag,
     shape,
     shape_knobs,
-    spelled,
 )
 
 _ATTRIBUTES: dict[str, Knobs] = {
@@ -114,14 +112,13 @@ def _where(c: Call, p: Point) -> None:
 
 
 def _quantize(c: Call, p: Point) -> None:
-    dims, stored = shape(p), p["stored"]
-    c.input(dims, "float" if c.op == "QuantizeLinear" else stored)
-    per_axis = [dims[axis := spelled(p, p["axis"], len(dims))]] if p["per-axis"] else []
-    if per_axis:
-        c.set("axis", axis)
-    prefix = "y" if c.op == "QuantizeLinear" else "x"
-    c.constant(f"{prefix}_scale", per_axis, [0.02], "float")
-    c.constant(f"{prefix}_zero_point", per_axis, [p["zero"]], stored)
+    """Compilers take these only around another operator, so a quantized Relu follows."""
+    stored, prefix = p["stored"], "y" if c.op == "QuantizeLinear" else "x"
+    c.input(shape(p), "float" if prefix == "y" else stored)
+    c.constant(f"{prefix}_scale", [], [0.02], "float")
+    c.constant(f"{prefix}_zero_point", [], [128 * stored.startswith("u")], stored)
+    reals = "d = DequantizeLinear(t, x1, x2) r = Relu(d)" if prefix == "y" else "r = Relu(t)"
+    c.sequel = f"{reals} q = QuantizeLinear(r, x1, x2) y = DequantizeLinear(q, x1, x2)"
 
 
 def _dropout(c: Call, p: Point) -> None:
@@ -175,12 +172,8 @@ def families() -> Iterator[Family]:
     stored: Knobs = {
         "dtype": choice("float"),
         "stored": choice("uint8", "int8", "uint16", "int16"),
-        "zero": choice(0, 100),
-        "per-axis": flag(),
-        **axis_knobs(-3),
     }
-    ops, measures = "QuantizeLinear DequantizeLinear", "dtype:2 rank:1 single-constant:2"
-    yield from families_of(ops, _quantize, shapes | stored, measures)
+    yield from families_of(QDQ_OPS, _quantize, shapes | stored, "dtype:2")
     yield from families_of(
         "Dropout", _dropout, shapes | {"outputs": choice(1, 2, odds=0.1)}, "outputs"
     )

@@ -70,7 +70,7 @@ def space_of(family: Family, opsets: Sequence[int]) -> Space | None:
     landmarks = tuple(dict.fromkeys([usual, *sorted(firsts.values())]))
     types = data_types(live[usual], family.typed_input)
     knobs: Knobs = {
-        "opset": Choice(landmarks, tuple(o for o in live if o not in landmarks), 0.3),
+        "opset": Choice(landmarks, odds=0.3, rarest=tuple(live)),
         "dtype": Choice(tuple(types), odds=0.12),
         **family.knobs,
     }
@@ -95,10 +95,10 @@ def _make(family: Family, point: Point) -> Sketch | None:
         sketch = written_call(family, point).sketch()
     except (Impossible, ZeroDivisionError, IndexError):  # The last two: an axis that is not there.
         return None
-    return sketch if _is_valid(sketch) else None
+    return sketch if is_valid(sketch) else None
 
 
-def _is_valid(sketch: Sketch) -> bool:
+def is_valid(sketch: Sketch) -> bool:
     try:
         sizes = sketch.sizes(strict=True)
         return min(sizes) > 0 and max(sizes) <= _MOST_ELEMENTS

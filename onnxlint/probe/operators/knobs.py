@@ -21,6 +21,8 @@ class Choice:
     """Tried at random, and where the knob turns out to matter."""
     odds: float = 0.5
     """The chance that a random model has another value than the first."""
+    rarest: tuple[Any, ...] = ()
+    """Tried only where the knob turns out to matter."""
 
     @property
     def base(self) -> Any:

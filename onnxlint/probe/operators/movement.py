@@ -35,6 +35,8 @@ def _reshape(c: Call, p: Point) -> None:
         result = [1] * (rank - len(dims)) + dims
     if p["mirrored"]:
         result[1:] = reversed(result[1:])
+    if p["spelling"] == 0 and (p["allowzero"] or result[0] != dims[0]):
+        raise Impossible
     if p["spelling"] is not None:
         result[-1 if p["spelling"] == -1 else 0] = p["spelling"]
     c.set("shape", result)

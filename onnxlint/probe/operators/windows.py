@@ -20,7 +20,7 @@ from onnxlint.probe.operators.knobs import (
 
 _WINDOW = (
     "kernel strides dilations pads equal-strides square-kernel odd-kernel even-padding "
-    "param:auto_pad kernel-width kernel-area stride-over-kernel"
+    "param:auto_pad kernel-width kernel-area window-misses-input stride-over-kernel"
 )
 _SAME = ("SAME_UPPER", "SAME_LOWER")
 
@@ -74,9 +74,20 @@ def _convolution(c: Call, p: Point) -> None:
         c.constant("B", [filters])
 
 
+def _overshoots(p: Point, dims: list[int], kernel: list[int]) -> bool:
+    """Whether `ceil_mode` starts a window beyond the input, about which opsets disagree."""
+    before, after = p["pad"] * (p["sides"] != "after"), p["pad"] * (p["sides"] != "before")
+    for length, side, step in zip(dims[2:], kernel, _each_axis(p, "stride"), strict=True):
+        room = before + length + after - (side - 1) * p["dilation"] - 1
+        if math.ceil(room / step) * step >= before + length:
+            return True
+    return False
+
+
 def _pool(c: Call, p: Point) -> None:
-    c.input(_window(c, p)[0])
-    if p["ceil_mode"] and p["auto_pad"] not in (None, "NOTSET"):
+    dims, kernel = _window(c, p)
+    c.input(dims)
+    if p["ceil_mode"] and (p["auto_pad"] not in (None, "NOTSET") or _overshoots(p, dims, kernel)):
         raise Impossible
     c.copy("ceil_mode", *(name for name in ("count_include_pad", "p") if name in p))
     c.outputs = p.get("outputs", 1)

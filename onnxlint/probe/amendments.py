@@ -1,0 +1,136 @@
+"""Change a table's rows and rules until they say what the compiler did."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import msgspec
+import onnx
+
+from onnxlint.cases.file import EVERY_OP
+from onnxlint.cases.prediction import EFFECT_OF, GRAVEST_FIRST, Cause, Outcome, Prediction, predict
+from onnxlint.cases.sketch import Sketch
+from onnxlint.probe.draft import Draft
+from onnxlint.probe.features import nodes_of
+from onnxlint.probe.groundwork import OPSETS, Groundwork
+from onnxlint.probe.learning import add_refusals, model_rules, refusal_of
+from onnxlint.probe.study import Study
+from onnxlint.tables.schema import Requirement
+from onnxlint.tables.target import Target
+
+# The bounds of each rule, and the range that can be tried.
+_RANGES: dict[str, dict[str, int]] = {
+    "opset-version": {"at_least": OPSETS[0], "at_most": OPSETS[-1]},
+    "ir-version": {"at_most": onnx.IR_VERSION},
+}
+
+
+class Amendments:
+    def __init__(
+        self, target: Target, draft: Draft, seen: Callable[[Sketch, Prediction], Outcome]
+    ) -> None:
+        self._target, self.draft, self._seen = target, draft, seen
+        self.changes: list[str] = []
+
+    def row(self, op: str, name: str) -> Requirement:
+        table = self._target.table
+        return (table.every_op if op == EVERY_OP else table.ops[op].require)[name]
+
+    def measured(self, op: str, name: str, **keys: Any) -> None:
+        """Credit a row to this run, and change any of its keys."""
+        evidence = "measured" if self.row(op, name).evidence else None
+        self._patch(op, name, **keys, source=self.draft.source, evidence=evidence)
+
+    def _patch(self, op: str, name: str, **keys: Any) -> None:
+        old = self.draft.rows.get((op, name))
+        self.draft.rows[op, name] = {**(old if isinstance(old, dict) else {}), **keys}
+
+    def still_wrong(self, sketches: Iterable[Sketch]) -> list[Sketch]:
+        table = self.draft.load()
+        said = {sketch: predict(table, sketch) for sketch in sketches}
+        return [s for s in said if not said[s].agrees_with(self._seen(s, said[s]))]
+
+    def correct_ranges(self, ground: Groundwork) -> dict[str, tuple[str, str]]:
+        """For each rule on versions that was wrong, what it said and what is so."""
+        found, corrected = model_rules(ground, self.draft.source), {}
+        for name, ends in _RANGES.items():
+            stated = {
+                key: getattr(self._target.rules.get(name), key, None) for key in (*ends, "aim")
+            }
+            rule = {key: value for key, value in found.get(name, {}).items() if value is not None}
+            inward = {"at_least": max, "at_most": min}
+            old = {key: inward[key](stated[key] or end, end) for key, end in ends.items()}
+            if old != {key: rule.get(key, end) for key, end in ends.items()}:
+                corrected[name] = _range_text(stated), _range_text(rule)
+                self.changes.append(f"{name}: {_range_text(rule)}")
+                dropped = {key: False for key, value in stated.items() if value}
+                is_needless = not rule and name == "ir-version"
+                credit = {"source": self.draft.source, "evidence": "measured"}
+                self.draft.rules[name] = False if is_needless else dropped | rule | credit
+        return corrected
+
+    def correct_rows(self, sketches: Iterable[Sketch]) -> None:
+        """Give each row the mildest effect of the models that it stops, or remove it."""
+        table = self.draft.load()
+        stopped: dict[Cause, dict[Sketch, Outcome]] = {}
+        alone: set[Cause] = set()
+        for sketch in sketches:
+            said = predict(table, sketch)
+            alone.update(said.causes if len(said.causes) == 1 else ())
+            for cause in said.causes:
+                stopped.setdefault(cause, {})[sketch] = self._seen(sketch, said)
+        for cause, outcomes in stopped.items():
+            refuting = [sketch for sketch, seen in outcomes.items() if cause.is_refuted_by(seen)]
+            telling = (
+                seen for seen in outcomes.values() if (cause.effect, seen) != ("miscompile", "ok")
+            )
+            effects = {EFFECT_OF[seen] for seen in telling} or {cause.effect}
+            mildest = next(
+                effect for effect in (None, *reversed(GRAVEST_FIRST)) if effect in effects
+            )
+            if cause.op is None:
+                taken = [sketch for sketch in refuting if EFFECT_OF[outcomes[sketch]] is None]
+                self._list_operators(taken if cause.name == "unsupported-op" else [])
+            elif mildest is None:
+                self._withdraw(cause.op, cause.name, refuting)
+            elif mildest != cause.effect and (refuting or cause in alone):
+                self.measured(cause.op, cause.name, effect=mildest)
+                self.changes.append(f"{cause}: its effect is {mildest}, not {cause.effect}")
+
+    def _list_operators(self, taken: list[Sketch]) -> None:
+        for [node, *others] in map(nodes_of, taken):
+            if not others and node.op not in (*self.draft.listed, *self._target.table.ops):
+                self.draft.listed.add(node.op)
+                self.changes.append(f"{node.op}: now listed")
+
+    def _withdraw(self, op: str, name: str, refuting: list[Sketch]) -> None:
+        if refuting and op != EVERY_OP:
+            self.draft.rows[op, name] = False
+            self.changes.append(f"{op}.{name}: removed")
+        elif refuting:  # It may still hold for the operators that were not tried.
+            ops = sorted({node.op for sketch in refuting for node in nodes_of(sketch)})
+            unless = msgspec.to_builtins(self.draft.load().table.every_op[name].unless)
+            self._patch(op, name, unless=[*unless, {"operator": ops}])
+            self.changes.append(f"{op}.{name}: not for {', '.join(ops)}")
+
+    def add_studies(self, studies: Sequence[Study]) -> None:
+        """Add the limits that the rows which still stand leave out."""
+        table, refusal = self.draft.load(), self._target.table.refusal
+        refused = [
+            study
+            for study in studies
+            if refusal_of(study) and not all(predict(table, s).effect for s in study.points)
+        ]
+        for study in (study for study in studies if not refusal_of(study)):
+            missed = [study.examples[sketch] for sketch in self.still_wrong(study.examples)]
+            for limit in (limit for limit in study.limits if limit.confirmations(missed)):
+                name = self.draft.add_limit(study.name, limit, study.examples.values(), refusal)
+                self.changes.append(f"{study.name}.{name}: new")
+        add_refusals(self.draft, refused)
+        self.changes += (f"{study.name}: not supported" for study in refused)
+
+
+def _range_text(rule: dict[str, Any]) -> str:
+    words = (
+        f"{key.replace('_', ' ')} {rule[key]}" for key in ("at_least", "at_most") if rule.get(key)
+    )
+    return " and ".join(words) or "no limit"
