@@ -16,7 +16,7 @@ from onnxlint.compilers import Compiler
 from onnxlint.compilers.journal import Journal, Record
 from onnxlint.probe.trial import Observation, is_large, try_together
 
-_WAVE = 24  # Packs are planned this many at a time, whatever -j is, so that every run is the same.
+_WAVE = 48  # Packs are planned this many at a time, whatever -j is, so that every run is the same.
 _RISK_OF_A_PACK = 0.5
 _SMALL = 2048  # A model of more elements takes several places in a pack.
 _SAVE_EVERY = 2.0
@@ -31,7 +31,8 @@ class Request:
     sketch: Sketch
     traits: tuple[str, ...] = ()
     """Models that share one tend to fail together. A model without any is compiled alone."""
-    emulate: bool = True
+    is_long: bool = False
+    """Whether it has a long axis. Emulators are slow on those, and compilers may hang."""
 
 
 Experiment = Iterator[Sequence[Request]]
@@ -58,7 +59,7 @@ class Bench:
         self._on_progress, self._saved = on_progress, time.monotonic()
         self._pool = ThreadPoolExecutor(jobs)
         self._tried, self._failed = Counter[str](), Counter[str]()
-        self._lists_every_fallback = False
+        self._lists_every_fallback = self._has_hung = False
         self._wrong: set[tuple[str, ...]] = set()
         self.asked: set[Sketch] = set()
         self.waiting = 0
@@ -101,10 +102,11 @@ class Bench:
         left = []
         for request in pending:
             sketch, risk = request.sketch, self._risk(request)
-            is_alone = risk >= _RISK_OF_A_PACK / 2 or self.pack == 1
+            may_hang = self._has_hung and request.is_long
+            is_alone = risk >= _RISK_OF_A_PACK / 2 or self.pack == 1 or may_hang
             places = min(max(max(sketch.sizes()) / _SMALL, 1), 8)
             risk = max(risk, _RISK_OF_A_PACK / self.pack * places)
-            key = (sketch.opset, sketch.ir, request.emulate and not is_large(sketch))
+            key = (sketch.opset, sketch.ir, request.is_long or is_large(sketch))
             pack, total = filling.get(key, ([], 0.0))
             if is_alone or not pack or total + risk > _RISK_OF_A_PACK * 1.001:
                 if len(packs) >= _WAVE:
@@ -146,10 +148,13 @@ class Bench:
         return again
 
     def _try(self, pack: list[Request]) -> tuple[list[Observation | None], list[int]]:
-        return try_together(self.compiler, [request.sketch for request in pack], pack[0].emulate)
+        return try_together(
+            self.compiler, [request.sketch for request in pack], not pack[0].is_long
+        )
 
     def _learn(self, request: Request) -> None:
         self._tried.update(request.traits)
+        self._has_hung |= self.outcome(request.sketch) == "timeout"
         if EFFECT_OF[self.outcome(request.sketch)] == "reject":
             self._failed.update(request.traits)
         elif self.outcome(request.sketch) == "wrong":

@@ -12,7 +12,7 @@ from onnxlint.probe.operators.family import Space
 from onnxlint.probe.operators.knobs import Choice, Number, Point
 
 _DENSE = 16
-_LONGEST_EMULATED = 128  # Emulators are slow on long axes.
+_LONG_AXIS = 128
 
 
 def differ(one: Outcome, other: Outcome) -> bool:
@@ -43,9 +43,13 @@ class Explorer:
         for point in points:
             if (sketch := self.space.make(point)) is not None and sketch not in self.points:
                 changed = [f"{knob}={point[knob]}" for knob in self.changed(point)]
-                traits = (f"{self.name} {purpose}", *(changed if len(changed) == 1 else ()))
-                is_short = all(n <= _LONGEST_EMULATED for dims in sketch.shapes(True) for n in dims)
-                request = Request(sketch, () if self.must_fail(sketch) else traits, is_short)
+                traits = (
+                    purpose,
+                    f"{self.name} {purpose}",
+                    *(changed if len(changed) == 1 else ()),
+                )
+                is_long = any(n > _LONG_AXIS for dims in sketch.shapes(True) for n in dims)
+                request = Request(sketch, () if self.must_fail(sketch) else traits, is_long)
                 requests[sketch] = point, request
         if requests:
             yield [request for _, request in requests.values()]
@@ -151,7 +155,7 @@ class Explorer:
             above = self.outcome({**point, name: high})
             value = _next_value(low, high, step, known if tries < 4 else set())
             # Each timeout costs a whole timeout, and where it sets in depends on the machine.
-            if above == "timeout" and high - low > _DENSE and value & (value - 1):
+            if above == "timeout" and high - low > _DENSE:
                 return
             yield from self.ask([{**point, name: value}], "bisection")
             if (seen := self.outcome({**point, name: value})) is None:

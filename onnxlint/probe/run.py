@@ -30,7 +30,7 @@ from onnxlint.tables.writer import extends_spec
 from onnxlint.words import count, listing
 
 _SCOUT = "Relu"
-_LEAST_TIMEOUT = 20
+_LEAST_TIMEOUT = 15
 _STATUS_EVERY = 10
 
 

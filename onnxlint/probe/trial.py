@@ -107,7 +107,7 @@ def try_together(
 ) -> tuple[list[Observation | None], list[int]]:
     """One compile of sketches that share an opset.
 
-    Returns an observation for each that it settles, and the positions of those that an error names.
+    Returns an observation for each that it settles, and the positions of those to try alone next.
     """
     emulates = emulate and compiler.emulates and not any(map(is_large, sketches))
     parts: list[_Part] = []
@@ -124,6 +124,8 @@ def try_together(
     if verdict.status != "compiled":
         if len(parts) == 1:
             return [Observation(verdict.status, verdict.error or "")], []
+        if verdict.status == "timeout":  # Halving would wait for it again and again.
+            return [None] * len(parts), list(range(len(parts)))
         named = [
             i for i, p in enumerate(parts) if NodeIndex(p.model).tagged_in(verdict.error or "")
         ]

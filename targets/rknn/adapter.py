@@ -19,7 +19,7 @@ import resource
 import signal
 import sys
 from collections.abc import Iterator
-from importlib import metadata
+from importlib import import_module, metadata
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
@@ -101,6 +101,9 @@ class Toolkit:
     def __init__(self, options: Message) -> None:
         from rknn.api import RKNN
 
+        # What the toolkit loads on first use is loaded here, once for all children.
+        import_module("onnxruntime")
+        RKNN()
         self.api = RKNN
         for_build = inspect.signature(RKNN.build).parameters
         self.config = {key: value for key, value in options.items() if key not in for_build}
