@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import astuple, replace
 from pathlib import Path
 
-from onnxlint import simplify
 from onnxlint.checking.findings import located
 from onnxlint.checking.optimizers import simplify_notes
 from onnxlint.fixing.plan import Plan
 from onnxlint.graph.provenance import provenance
+from onnxlint.repair import simplify
 from onnxlint.repair.candidate import Candidate
 from onnxlint.repair.lineage import Before, sources_of
 from onnxlint.repair.parts import Rewritten
