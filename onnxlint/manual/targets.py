@@ -54,6 +54,8 @@ def target_page(spec: str, in_full: bool) -> Iterator[Block]:
     yield from _operators(wording, spec, in_full)
     patterns = [(s.name, f"{s.text}; {s.basis}") for s in wording.patterns()]
     yield from section("Patterns taken as one layer", Entries(("Pattern", "Nodes"), patterns))
+    precisions = [(s.name, f"{s.text}; {s.basis}") for s in wording.precisions()]
+    yield from section("Arithmetic: the last that holds", Entries(("Row", "Setting"), precisions))
     effects = [(str(effect), text) for effect, text in table.effects.items()]
     yield from section("Effects", Entries(("Effect", "Meaning"), effects))
     yield from section("Sources", _sources(wording))

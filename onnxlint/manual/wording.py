@@ -148,6 +148,10 @@ class Wording:
     def options(self) -> list[Statement]:
         return [Statement(name, _option(option)) for name, option in self.table.options.items()]
 
+    def precisions(self) -> list[Statement]:
+        rows = self.table.precision.items()
+        return [statement for name, row in rows for statement in self._facts(name, row)]
+
     def placement(self) -> list[Statement]:
         settings = self.table.placement or {}
         return [Statement("placement", "; ".join(map(_setting, settings.items())))] * bool(settings)

@@ -16,7 +16,7 @@ from onnxlint.tables.faults import first_fault
 from onnxlint.tables.schema import FORMAT, Index
 
 BASE = "onnx"
-_ROW_SECTIONS = ("ops", "every_op", "patterns", "rules", "options", "sources")
+_ROW_SECTIONS = ("ops", "every_op", "patterns", "precision", "rules", "options", "sources")
 Toml = dict[str, Any]
 _Struct = TypeVar("_Struct")
 

@@ -88,6 +88,21 @@ class Pattern(Fact, kw_only=True):
     steps: list[Step]
 
 
+class Precision(Fact, kw_only=True):
+    kind: Literal["integer", "float", "qdq"]
+    bits: Literal[8, 16, 32] | None = None
+    weight_bits: Literal[8, 16, 32] | None = None
+    wide_bits: Literal[16, 32] | None = None
+    symmetric: bool = False
+    per_channel: bool = False
+
+    def __post_init__(self) -> None:
+        if self.kind != "qdq" and self.bits is None:
+            raise ValueError(f"the kind '{self.kind}' needs `bits`")
+        if self.kind == "float" and self.bits == 8:
+            raise ValueError("a float has 16 or 32 bits")
+
+
 class Option(Section, kw_only=True):
     help: str
     default: Scalar | None = None
@@ -121,6 +136,7 @@ class Table(Section, kw_only=True):
     every_op: dict[str, Requirement] = {}
     ops: dict[str, Operator] = {}
     patterns: dict[str, Pattern] = {}
+    precision: dict[str, Precision] = {}
 
 
 class Release(Section, kw_only=True):

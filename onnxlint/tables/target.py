@@ -10,7 +10,7 @@ from onnxlint.tables import files
 from onnxlint.tables.conditions import Guard, Row
 from onnxlint.tables.options import option_name, settle_options
 from onnxlint.tables.patterns import CompiledPattern
-from onnxlint.tables.schema import Fact, Requirement, Role, Section, Table
+from onnxlint.tables.schema import Fact, Precision, Requirement, Role, Section, Table
 
 _Entry = TypeVar("_Entry")
 
@@ -63,6 +63,11 @@ class Target:
             with self._row(f"patterns.{name}"):
                 if self._guard(pattern).in_force:
                     self.patterns.append(CompiledPattern(name, pattern, self.options))
+        self.precisions: list[Precision] = []
+        for name, precision in table.precision.items():
+            with self._row(f"precision.{name}"):
+                if self._guard(precision).in_force:
+                    self.precisions.append(precision)
         self.placement: tuple[Placer, Any] | None = None
         if table.placement is not None:
             with self._row("placement"):
