@@ -12,11 +12,13 @@ from onnxlint.graph import kernels
 from onnxlint.graph.ir import Dim, Node, Shape, Unknown, Value
 from onnxlint.graph.operands import slice_ranges
 from onnxlint.graph.tensor import Tensor, dtype_name
-from onnxlint.graph.traits import VIEW_OPS
+from onnxlint.graph.traits import SIZED_BY_VALUES_OPS, VIEW_OPS
 
 # A result counts as a constant only if it outgrows the stored data behind it by at most this
 # many elements, so a broadcast never turns into megabytes.
 MAX_GROWTH = 1 << 17
+# A larger one is still worked out on the way to a small one, up to this size.
+MAX_OVERSIZED = 1 << 24
 _COMPUTE_AT_ONCE = 1024
 _MAX_RANK = 64
 _INDEX_TYPES = (TensorProto.INT64, TensorProto.INT32)
@@ -37,11 +39,11 @@ def propagate(node: Node) -> None:
             _read_shape(node)
         elif node.op == "CastLike" and node.inputs[0].data is not None:
             _fold(node, [node.inputs[0].data, None])
-        elif kernels.can_compute(node):
-            if all(value.data is not None for value in node.inputs if value):
-                _fold(node, [value.data for value in node.inputs])
-            elif any(value.elements is not None for value in node.inputs):
-                _carry_elements(node)
+        elif all(value.data or value.oversized for value in node.inputs if value):
+            if kernels.can_compute(node):
+                _fold(node, [value.data or value.oversized for value in node.inputs])
+        elif any(value.elements is not None for value in node.inputs):
+            _carry_elements(node)
     except (Unknown, ArithmeticError, LookupError, ValueError, TypeError, RuntimeError):
         pass  # What cannot be computed here stays for run time.
 
@@ -98,25 +100,35 @@ def _combine(op: str, a: Dim, b: Dim) -> Dim:
 
 def _fold(node: Node, operands: list[Tensor | None]) -> None:
     tensors = list(dict.fromkeys(tensor for tensor in operands if tensor is not None))
-    if any(dtype_name(item.dtype) not in _PLAIN_TYPES for item in (*tensors, *node.outputs)):  # type: ignore[attr-defined]
+    outputs = list(filter(None, node.outputs))
+    if any(dtype_name(item.dtype) not in _PLAIN_TYPES for item in (*tensors, *outputs)):  # type: ignore[attr-defined]
         return
-    cheap = all(tensor.cheap for tensor in tensors)
+    cheap, is_deferred = all(tensor.cheap for tensor in tensors), kernels.needs_runtime(node)
+
+    def compute(*arrays: Array) -> list[Array]:
+        given = dict(zip(tensors, arrays, strict=True))
+        return kernels.compute(node, [given[t] if t else None for t in operands])
 
     def run(index: int, *arrays: Array) -> Array:
-        given = dict(zip(tensors, arrays, strict=True))
-        return kernels.compute(node, [given[t] if t else None for t in operands])[index]
+        return compute(*arrays)[index]
 
-    if node.op == "NonZero" and cheap:
-        node.output.shape = run(0, *(tensor.array() for tensor in tensors)).shape
-    origin_size = sum(tensor.origin_size for tensor in tensors)
-    if sum(value.size for value in node.outputs) > origin_size + MAX_GROWTH:
+    if node.op in SIZED_BY_VALUES_OPS and cheap:
+        for value, array in zip(outputs, compute(*(t.array() for t in tensors)), strict=True):
+            value.shape, is_deferred = array.shape, False
+    size, origin_size = sum(v.size for v in outputs), sum(t.origin_size for t in tensors)
+    is_oversized = size > origin_size + MAX_GROWTH
+    if is_oversized and (size > MAX_OVERSIZED or any(tensor.is_default for tensor in tensors)):
         return
-    for index, value in enumerate(node.outputs):
-        is_cheap = cheap and value.size <= MAX_GROWTH
+    for index, value in enumerate(outputs):
+        is_cheap = cheap and value.size <= MAX_GROWTH and not (is_deferred or is_oversized)
         tensor = Tensor(
             value.dtype, value.dims, partial(run, index), cheap=is_cheap, sources=tensors
         )
         tensor.origin_size = min(origin_size, tensor.size)
+        tensor.is_deferred |= is_deferred
         if is_cheap and tensor.size <= _COMPUTE_AT_ONCE:
             tensor.array()
-        value.data = tensor
+        if is_oversized:
+            value.oversized = tensor
+        else:
+            value.data = tensor

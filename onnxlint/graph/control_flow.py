@@ -120,7 +120,7 @@ def _forget(body: Graph) -> None:
         for node in graph:
             node.violations = ()
             for value in filter(None, node.outputs if node.op != "Constant" else ()):
-                value.shape = value.data = value.elements = None
+                value.shape = value.data = value.oversized = value.elements = None
                 value.assumed = False
 
 

@@ -58,6 +58,7 @@ class Value:
         "is_input",
         "name",
         "output_uses",
+        "oversized",
         "producer",
         "shape",
         "stored",
@@ -76,6 +77,8 @@ class Value:
         self.declared: ValueInfoProto | None = None
         self.data: Tensor | None = None
         """The contents, where they are the same on every run."""
+        self.oversized: Tensor | None = None
+        """In place of `data`, contents that are far larger than what they are computed from."""
         self.elements: Shape | None = None
         """The contents of a shape vector that is known only in part."""
         self.stored = False

@@ -1,7 +1,8 @@
 """Compute a node whose inputs are constants.
 
-Shape arithmetic runs in numpy directly: onnx's reference evaluator takes a fifth of a second to
-import, and is kept for the operators that are rare there.
+Shape arithmetic runs in numpy directly, and the operators that are rare there in onnx's reference
+evaluator, which takes a fifth of a second to import. All others run in onnxruntime, since the
+reference is slow at them or differs from it in corners.
 """
 
 import math
@@ -10,12 +11,13 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+from onnx import ModelProto, helper
 
 from onnxlint.files.payload import Array
 from onnxlint.graph.ir import Node
 from onnxlint.graph.operands import slice_ranges
 from onnxlint.graph.tensor import numpy_dtype
-from onnxlint.graph.traits import VIEW_OPS
+from onnxlint.graph.traits import QDQ_OPS, RANDOM_OPS, VIEW_OPS
 
 _Kernel = Callable[..., Any]
 
@@ -106,37 +108,73 @@ _WITH_NODE: dict[str, _Kernel] = {
 _BY_REFERENCE = frozenset(
     "ArgMax ArgMin BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Clip CumSum Einsum EyeLike "
     "GatherElements GatherND Gemm IsInf OneHot Pad ReduceL1 ReduceL2 ReduceMax ReduceMean "
-    "ReduceMin ReduceProd ReduceSum ReduceSumSquare ScatterND Sigmoid Softplus Trilu".split()
+    "ReduceMin ReduceProd ReduceSum ReduceSumSquare ScatterND Sigmoid Trilu".split()
 )
+_NEVER_FOLDED = frozenset((*RANDOM_OPS, *QDQ_OPS, "Constant"))
 
 
 def can_compute(node: Node) -> bool:
-    return node.op in _ELEMENTWISE or node.op in _WITH_NODE or node.op in _BY_REFERENCE
+    """Whether it is a standard operator that always gives the same result, and no Q/DQ node."""
+    is_random = node.op == "Dropout" and bool(node.param("training_mode"))
+    return not (node.domain or node.bodies or node.op in _NEVER_FOLDED or is_random)
+
+
+def needs_runtime(node: Node) -> bool:
+    return not (node.op in _ELEMENTWISE or node.op in _WITH_NODE or node.op in _BY_REFERENCE)
 
 
 def compute(node: Node, arrays: list[Array | None]) -> list[Array]:
+    """An array for each output that the node does not leave out."""
     with np.errstate(all="ignore"):
         if node.op in _ELEMENTWISE:
             results = _ELEMENTWISE[node.op](*arrays)
         elif node.op in _WITH_NODE:
             results = _WITH_NODE[node.op](node, *arrays)
         else:
-            results = _run_reference(node, arrays)
+            feeds = {f"x{i}": np.asarray(x) for i, x in enumerate(arrays) if x is not None}
+            run = _run_runtime if needs_runtime(node) else _run_reference
+            results = run(_alone(node, feeds), feeds)
         results = results if isinstance(results, list) else [results]
         return [
             np.asarray(result).astype(numpy_dtype(value.dtype), copy=False)
-            for result, value in zip(results, node.outputs, strict=True)
+            for result, value in zip(results, filter(None, node.outputs), strict=True)
         ]
 
 
-def _run_reference(node: Node, arrays: list[Array | None]) -> list[Any]:
-    from onnx import helper
+def _alone(node: Node, feeds: dict[str, Array]) -> ModelProto:
+    names = [f"x{i}" if f"x{i}" in feeds else "" for i in range(len(node.inputs))]
+    results = [f"y{i}" if value else "" for i, value in enumerate(node.outputs)]
+    proto = helper.make_node(node.op_type, names, results)
+    proto.attribute.extend(node.proto.attribute)
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in feeds.items()
+    ]
+    outputs = [helper.make_empty_tensor_value_info(name) for name in results if name]
+    graph = helper.make_graph([proto], "fold", inputs, outputs)
+    opset = node.schema.definition.since_version if node.schema else node.opset
+    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)])
+
+
+def _run_reference(model: ModelProto, feeds: dict[str, Array]) -> list[Any]:
     from onnx.reference import ReferenceEvaluator
 
-    names = ["" if array is None else f"x{index}" for index, array in enumerate(arrays)]
-    proto = helper.make_node(node.op_type, names, ["y"])
-    proto.attribute.extend(node.proto.attribute)
-    feeds = {name: array for name, array in zip(names, arrays, strict=True) if name}
-    inputs = [helper.make_empty_tensor_value_info(name) for name in feeds]
-    graph = helper.make_graph([proto], "fold", inputs, [helper.make_empty_tensor_value_info("y")])
-    return list(ReferenceEvaluator(graph, opsets={"": node.opset}).run(None, feeds))
+    return list(ReferenceEvaluator(model).run(None, feeds))
+
+
+def _run_runtime(model: ModelProto, feeds: dict[str, Array]) -> list[Any]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    try:
+        session = onnxruntime.InferenceSession(
+            model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+        )
+    except Exception:  # It has no kernel. Its errors share no base class.
+        return _run_reference(model, feeds)
+    try:
+        return list(session.run(None, feeds))
+    except Exception as error:
+        raise ValueError(f"onnxruntime cannot compute a constant: {error}") from error

@@ -40,6 +40,7 @@ class Tensor:
         "cheap",
         "dtype",
         "is_default",
+        "is_deferred",
         "is_from_file",
         "origin_size",
         "proto",
@@ -72,6 +73,8 @@ class Tensor:
             source.is_from_file and not source.cheap for source in sources
         )
         """Whether the file stores it, or a large tensor that it is computed from."""
+        self.is_deferred: bool = any(source.is_deferred for source in sources)
+        """Whether it takes onnxruntime to compute, which `check` avoids."""
         self._array: Array | None = None
 
     @classmethod

@@ -73,6 +73,9 @@ RANDOM_OPS = _ops(
     "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli"
 )
 
+SIZED_BY_VALUES_OPS = _ops("Compress NonMaxSuppression NonZero Unique")
+"""The shape of the result depends on the data."""
+
 DISCONTINUOUS_OPS = (
     *_ops("ArgMax ArgMin TopK NonMaxSuppression Hardmax Round Floor Ceil Sign NonZero Unique Mod"),
     *_ops("QuantizeLinear DynamicQuantizeLinear Cast CastLike ThresholdedRelu Shrink"),

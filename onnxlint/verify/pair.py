@@ -87,7 +87,7 @@ class Pair:
             seen.add(value)
             # The old side computes its constants too, which checks how they were folded.
             # Both sides compute a shape that is known in part, so that they get the same one.
-            is_folded = value.data is not None and not value.is_constant and through_constants
+            is_folded = through_constants and not value.is_constant and _is_fixed(value)
             is_shape = value.data is None and value.elements is not None
             behind = value.producer if is_folded or is_shape else None
             if node := producers.get(value) or behind:
@@ -123,6 +123,10 @@ class Pair:
             if tensor.external_data:
                 array = self._model.weights.array(tensor)
                 tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+
+
+def _is_fixed(value: Value) -> bool:
+    return value.data is not None or value.oversized is not None
 
 
 def _within(sample: Any, facts: ValueFacts) -> Any:

@@ -7,8 +7,9 @@ from onnxlint.extend import ABSENT, ANY_OP, Builder, Inapplicable, Node, Stage, 
 def fold_constants(node: Node, b: Builder) -> list[Value]:
     """Replace a node whose result never changes by a constant.
 
-    That covers the shape arithmetic of exports, once the inputs are static. Random operators and
-    quantization are never folded, nor is a result far larger than the data behind it.
+    That covers any standard operator, and the shape arithmetic of exports once the inputs are
+    static. Random operators and quantization are never folded, nor is a result far larger than
+    the data behind it.
     """
     if node.op == "Constant" or any(value.data is None for value in node.outputs if value):
         raise Inapplicable("its result is not constant")

@@ -41,7 +41,9 @@ def operand_facts(node: Node, value: Value) -> ValueFacts:
 def _is_read(value: Value) -> bool:
     """Whether a node's output is a constant that is better read than derived."""
     data = value.data
-    return data is not None and not data.is_default and (data.cheap or value.is_constant)
+    if data is None or data.is_default or data.is_deferred:
+        return False
+    return data.cheap or value.is_constant
 
 
 def _sources(node: Node) -> Sequence[Value]:

@@ -1,0 +1,63 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from helpers import build, cli, fix, fix_and_verify, save
+
+X = "float[1, 2, 4, 4] x"
+LARGE = np.arange(128, dtype=np.float32).reshape(1, 2, 8, 8) % 7
+
+
+@pytest.mark.parametrize(
+    ("body", "constants"),
+    [
+        ('c = Resize <mode = "cubic"> (w, , , s)', {"w": (1, 2, 7, 7), "s": [1, 2, 4, 4]}),
+        ("c = Resize (w, , s)", {"w": LARGE, "s": [1.0, 1.0, 0.5, 0.5]}),
+        ("c = Conv (w, k)", {"w": (1, 3, 6, 6), "k": (2, 3, 3, 3)}),
+        ("c, i = MaxPool <kernel_shape = [5, 5]> (w)", {"w": LARGE}),
+        ("a = Softmax (w)  c = Elu (a)", {"w": (4, 4)}),
+        ("c, i = TopK (w, k)", {"w": (4, 9), "k": [4]}),
+        ("c = LayerNormalization (w, g)", {"w": (4, 4), "g": (4,)}),
+        ("c = Unique (w)", {"w": [3.0, 1.0, 3.0, 2.0, 7.0]}),
+        ("c = Compress (w, k)", {"w": (5,), "k": np.array([1, 1, 0, 1, 1], bool)}),
+    ],
+)
+def test_any_operator_folds(body, constants):
+    fixed = fix_and_verify(build(X, f"{body}  y = Mul (x, c)", **constants), share=0)
+    assert fixed.ops == ["Mul"]
+
+
+def test_a_small_result_folds_through_a_broadcast_too_large_to_store():
+    body = "e = Expand (w, s)  c = Resize (e, , , t)  y = Mul (x, c)"
+    model = build(X, body, w=(1, 1, 1, 800), s=[1, 1, 800, 800], t=[1, 1, 4, 4])
+    fixed = fix_and_verify(model, share=0)
+    assert fixed.ops == ["Mul"]
+    assert fixed.model.ByteSize() < 1000
+
+
+def test_a_dropout_that_trains_is_not_folded():
+    model = build(X, "c = Dropout (w, r, t)  y = Mul (x, c)", w=(4,), r=0.5, t=np.bool_(True))
+    assert "Dropout" in fix(model).ops
+
+
+def test_a_constant_that_cannot_be_computed_gives_no_internal_error(tmp_path):
+    body = "c = ScatterElements (w, i, u)  y = Mul (x, c)"
+    model = build(X, body, w=(4,), i=[9], u=(1,))
+    assert "ScatterElements" in fix(model).ops
+    path = save(model, tmp_path / "m.onnx")
+    outcome = cli("fix", path, "-t", "tidl", "-o", tmp_path / "out.onnx", "--no-verify")
+    assert outcome.status == 2
+    assert "internal error" not in outcome.err
+    assert "ScatterElements" in outcome.err
+    assert not (tmp_path / "out.onnx").exists()
+
+
+def test_check_folds_without_loading_a_runtime(tmp_path):
+    path = save(build(X, "c = Softmax (w)  y = Mul (x, c)", w=(4,)), tmp_path / "m.onnx")
+    code = (
+        f"import onnxlint, sys; onnxlint.check({str(path)!r}, target='tidl'); print(*sys.modules)"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "onnxruntime" not in modules
