@@ -13,7 +13,8 @@ from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.traits import QDQ_OPS, SELECTING_OPS
 
 
-def _selects(node: Node) -> bool:
+def selects(node: Node) -> bool:
+    """Whether each output value is one of the data's, or zero."""
     if node.op == "Resize":
         return bool(node.param("mode") == "nearest")
     if node.op == "Pad":
@@ -47,14 +48,14 @@ def requantize(b: Builder, results: Sequence[Value]) -> bool:
             scale_from.get(value) or value.made_by("DequantizeLinear")
             for value in _variables(node.inputs)
         }
-        if _selects(node) and len(sources) == 1 and (source := sources.pop()):
+        if selects(node) and len(sources) == 1 and (source := sources.pop()):
             scale_from |= dict.fromkeys(node.outputs, source)
     if len(readers) == 1 and not any(value.is_output for value in root.outputs):
         before_output = set(results)
         for node in reversed(b.nodes):
             for value in node.outputs:
                 users = [user for user in b.nodes if value in user.inputs]
-                if users and all(_selects(u) and before_output >= {*u.outputs} for u in users):
+                if users and all(selects(u) and before_output >= {*u.outputs} for u in users):
                     before_output.add(value)
                     scale_from.setdefault(value, readers[0])
     if not all(value in scale_from and scale_from[value].inputs[1].size == 1 for value in inner):
