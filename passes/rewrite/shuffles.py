@@ -19,7 +19,7 @@ def reshape_plainly(node: Node, b: Builder) -> Value:
     return b.Reshape(node.inputs[0], shape=node.output.dims)
 
 
-def _blocks(dims: Sequence[int], perm: Sequence[int]) -> tuple[list[int], list[int]]:
+def blocks(dims: Sequence[int], perm: Sequence[int]) -> tuple[list[int], list[int]]:
     """The same Transpose over the fewest axes: those that move together become one."""
     wide = [axis for axis in range(len(dims)) if dims[axis] != 1]
     runs: list[list[int]] = []
@@ -35,12 +35,12 @@ def _blocks(dims: Sequence[int], perm: Sequence[int]) -> tuple[list[int], list[i
 
 
 def fewest_axes(transpose: Node) -> int:
-    return len(_blocks(reshape_target(transpose.inputs[0]), permutation(transpose))[0])
+    return len(blocks(reshape_target(transpose.inputs[0]), permutation(transpose))[0])
 
 
 def permute(b: Builder, x: Value, dims: Sequence[int], perm: Sequence[int]) -> Value:
     """Transpose x, seen as `dims`, at the lowest rank. The result needs a Reshape."""
-    sizes, order = _blocks(dims, perm)
+    sizes, order = blocks(dims, perm)
     return b.transpose(b.reshape(x, sizes), order) if len(sizes) > 1 else x
 
 
@@ -57,7 +57,7 @@ def merge_transposed_axes(node: Node, b: Builder) -> Value:
 def transpose_in_steps(node: Node, b: Builder) -> Value:
     """Bring one axis at a time into its place, by swapping the middle axes of a 4-D view."""
     x = node.inputs[0]
-    sizes, order = _blocks(x.dims, permutation(node))
+    sizes, order = blocks(x.dims, permutation(node))
     if len(order) <= 4 and x.rank <= 4:
         raise Inapplicable("it has few axes already")
     current = sorted(order)

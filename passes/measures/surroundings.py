@@ -1,0 +1,75 @@
+"""The layers around a node, which decide how a toolchain lays its tensors out."""
+
+from collections.abc import Callable, Collection, Iterable
+
+from onnxlint.extend import Node, Value, measure
+from onnxlint.graph.operands import slice_ranges
+from onnxlint.graph.traits import ELEMENTWISE_OPS, UNARY_OPS, VIEW_OPS
+
+_REACH = 32
+_TOKEN_LAYERS = {"Einsum", "Gemm", "LayerNormalization", "MatMul", "ReduceMean", "Softmax"}
+_PHASES = [(0, 0), (1, 0), (0, 1), (1, 1)]
+
+
+def _makers(node: Node) -> list[Node]:
+    return [value.producer for value in node.inputs if value.producer and value.data is None]
+
+
+def _readers(node: Node) -> list[Node]:
+    return [reader for value in node.outputs for reader in value.consumers]
+
+
+def _nearest(
+    node: Node, beside: Callable[[Node], Iterable[Node]], passed: Collection[str]
+) -> tuple[str, ...]:
+    """The first operators in one direction that are not among those passed over."""
+    found = list(beside(node))
+    for other in found:
+        if other.op in passed and len(found) < _REACH:
+            found += (further for further in beside(other) if further not in found)
+    return tuple(dict.fromkeys(other.op for other in found if other.op not in passed))
+
+
+@measure("layers-before", "the layer before it")
+def layers_before(node: Node) -> tuple[str, ...]:
+    """The operators that make the node's inputs, with activations passed over."""
+    return _nearest(node, _makers, UNARY_OPS)
+
+
+@measure("readers", "the number of nodes that read it")
+def readers(node: Node) -> int:
+    """How many nodes read the node's outputs."""
+    return len(_readers(node))
+
+
+@measure("beside-token-layer", "whether a product, a norm or a Softmax is beside it")
+def beside_token_layer(node: Node) -> bool:
+    """Whether only reshaping and arithmetic lie between it and a product, a norm or a Softmax."""
+    passed = {*VIEW_OPS, *ELEMENTWISE_OPS, "Gather", "Split", "Transpose"}
+    return any(_TOKEN_LAYERS.intersection(_nearest(node, s, passed)) for s in (_makers, _readers))
+
+
+def _phase(value: Value) -> tuple[Value, tuple[int, ...]]:
+    """The tensor behind some Slices of step 2, and where they start, in the order of the axes."""
+    starts: dict[int, int] = {}
+    while (cut := value.made_by("Slice")) is not None:
+        halved = {axis: kept.start for axis, kept in slice_ranges(cut).items() if kept.step == 2}
+        if not halved:
+            break
+        starts, value = starts | halved, cut.inputs[0]
+    return value, tuple(starts[axis] for axis in sorted(starts))
+
+
+@measure("takes-a-phase", "whether it is part of a space-to-depth")
+def takes_a_phase(node: Node) -> bool:
+    """Whether a Slice helps to stack the four cells of each 2x2 block, column by column.
+
+    That is YOLOv5's Focus and Swin's patch merging.
+    """
+    for reader in _readers(node):
+        for last in _readers(reader) if reader.op == "Slice" else [reader]:
+            if last.op == "Concat" and len(last.inputs) == len(_PHASES):
+                sources, phases = zip(*map(_phase, last.inputs), strict=True)
+                if len(set(sources)) == 1 and list(phases) == _PHASES:
+                    return True
+    return False
