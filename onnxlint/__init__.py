@@ -1,7 +1,7 @@
 """Find and fix the ONNX nodes that an accelerator's compiler will refuse.
 
-`check`, `fix`, `render` and `run` are the Python API, and `extend` is what plug-ins build on. They
-load on first use, since onnx is slow to import.
+`check`, `fix`, `measure_precision`, `render` and `run` are the Python API, and `extend` is what
+plug-ins build on. They load on first use, since onnx is slow to import.
 """
 
 import os
@@ -21,13 +21,14 @@ __all__ = [
     "check",
     "extend",
     "fix",
+    "measure_precision",
     "render",
     "run",
 ]
 
 if TYPE_CHECKING:
     from onnxlint import extend
-    from onnxlint.api import FixResult, check, fix, render
+    from onnxlint.api import FixResult, check, fix, measure_precision, render
     from onnxlint.cli.main import run
     from onnxlint.errors import OnnxlintError
     from onnxlint.results import Finding, Result

@@ -17,13 +17,22 @@ from onnxlint.config.values import parse_growth, parse_names, parse_shape, valid
 from onnxlint.errors import OnnxlintError, did_you_mean
 from onnxlint.results import Finding, Fix, Result
 from onnxlint.session import Origin, Session
-from onnxlint.settings import DEFAULT_MAX_GROWTH, CheckSettings, FixSettings
+from onnxlint.settings import DEFAULT_MAX_GROWTH, DEFAULT_MIN_SNR, CheckSettings, FixSettings
 from onnxlint.tables.target import load_target
 
 if TYPE_CHECKING:
     from onnxlint.compilers import CompilerSettings
 
-__all__ = ["Finding", "FixResult", "OnnxlintError", "Result", "check", "fix", "render"]
+__all__ = [
+    "Finding",
+    "FixResult",
+    "OnnxlintError",
+    "Result",
+    "check",
+    "fix",
+    "measure_precision",
+    "render",
+]
 
 _Path = str | os.PathLike[str]
 _Model = _Path | onnx.ModelProto | Any
@@ -176,6 +185,37 @@ def fix(
         fixed = _extended(run_session(session, how), None)
         summary = replace(fixed.fix, outputs=[], data_files=[])
         return replace(fixed, fix=summary, output=None, _in_memory=fixed.models)
+
+
+def measure_precision(
+    model: _Model,
+    target: _Path = "onnx",
+    *,
+    calibration: _Path | Mapping[str, Any] | Iterable[Any],
+    min_snr: float = DEFAULT_MIN_SNR,
+    bits: int | None = None,
+    options: Mapping[str, object] | None = None,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    compile_options: _Path | None = None,
+    diagram: bool = False,
+) -> Result:
+    """Simulate the target's arithmetic on samples. The result's `precision` has the figures.
+
+    The keywords are the flags of `onnxlint precision`. `calibration` may also be a mapping of the
+    inputs' names to arrays, or several of those, or for a model with one input, arrays.
+    """
+    from onnxlint.precision.command import run_precision
+
+    settings = CheckSettings(
+        {name: parse_shape(shape) for name, shape in (input_shapes or {}).items()},
+        diagram=diagram,
+        compile_options=None if compile_options is None else Path(compile_options),
+    )
+    session = _open(model, target, options, settings)
+    if isinstance(calibration, str | os.PathLike):
+        return run_precision(session, Path(calibration), min_snr, bits)
+    samples = [calibration] if isinstance(calibration, Mapping) else list(calibration)
+    return run_precision(session, samples, min_snr, bits)
 
 
 def render(results: Result | Iterable[Result], format: str = "text", verbose: bool = False) -> str:

@@ -27,7 +27,9 @@ class Argument(Section, kw_only=True):
     nodes_of: str | None = None
     """Adds the nodes that this rule's findings concern."""
     tensors_of: str | None = None
-    """Adds those nodes' outputs."""
+    """Adds those nodes' outputs; or where they were measured, the tensors to keep wide."""
+    wide_nodes: bool = False
+    """Adds the nodes that compute the tensors to keep wide."""
     shapes: str | None = None
     """Each input, with `{name}` and `{dims}`. `lists` gives them as nested lists."""
     only_if_pinned: bool = False
@@ -48,13 +50,22 @@ class Recipe(Section, kw_only=True):
     arguments: dict[str, Argument]
 
 
+def _recipe(target: Target) -> Recipe | None:
+    folders = (files.target_folders()[name] for name in installed_ancestors(target.spec))
+    path = next(filter(Path.is_file, (folder / "compile.toml" for folder in folders)), None)
+    return files.validate(files.read_toml(path), Recipe, path) if path else None
+
+
+def wide_options(target: Target) -> list[str]:
+    """The target's options that list tensors, or nodes, to keep wide."""
+    arguments = recipe.arguments.values() if (recipe := _recipe(target)) else ()
+    return [a.option for a in arguments if a.option and (a.tensors_of or a.wide_nodes)]
+
+
 def recipe_for(target: Target, destination: Path) -> Recipe:
     """Raises if the target has no tool, or `destination` may not be written."""
-    folders = (files.target_folders()[name] for name in installed_ancestors(target.spec))
-    paths = (folder / "compile.toml" for folder in folders)
-    if (path := next(filter(Path.is_file, paths), None)) is None:
+    if (recipe := _recipe(target)) is None:
         raise OnnxlintError(f"--compile-options: {target.title} has no tool that takes options")
-    recipe = files.validate(files.read_toml(path), Recipe, path)
     if not destination.parent.is_dir():
         raise OnnxlintError(f"cannot write {destination}: there is no folder {destination.parent}")
     # Any project has JSON files and scripts, so only the contents can tell.
@@ -104,6 +115,8 @@ def _names(
     rule = argument.nodes_of or argument.tensors_of
     if argument.tensors_of and wide_tensors is not None:
         return list(wide_tensors)
+    if argument.wide_nodes and wide_tensors:
+        return [n.label for n in analysis.nodes if any(v.name in wide_tensors for v in n.outputs)]
     problems = analysis.model_problems(rule) if rule and rule in reported else []
     nodes = [node for problem in problems for node in problem.concerns]
     return [node.output.name if argument.tensors_of else node.label for node in nodes]

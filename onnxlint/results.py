@@ -1,4 +1,4 @@
-"""What `check` and `fix` return. The JSON report has the same fields."""
+"""What `check`, `fix` and `precision` return. The JSON report has the same fields."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -11,6 +11,8 @@ SharedCause = Literal[
 ]
 IN_MEMORY = "<model>"
 """The `path` of a model that came from no file."""
+EXACT_DB = 999.0
+"""The signal-to-noise ratio without noise. Its negative stands for infinite noise, or NaN."""
 
 
 class Failure(NamedTuple):
@@ -220,6 +222,54 @@ class Confirmation:
 
 
 @dataclass(frozen=True)
+class SignalToNoise:
+    """Of an output, or of one of the parts that a Concat has joined into it."""
+
+    name: str
+    snr_db: float
+    snr_db_kept: float
+    """With the tensors of `keep_wide` wide."""
+    parts: "list[SignalToNoise]" = field(default_factory=list)
+    measured_at: str | None = None
+    """For an output that is no float, the float tensor that decides it."""
+
+
+@dataclass(frozen=True)
+class SensitiveTensor:
+    node: str | None
+    """None for an input of the model."""
+    tensor: str
+    snr_db: float
+    """Of the worst output or part, if only this tensor and its node's weights are rounded."""
+    op_type: str | None
+
+
+@dataclass(frozen=True)
+class Precision:
+    """What a simulation of the target's arithmetic has shown."""
+
+    bits: int
+    outputs: list[SignalToNoise]
+    sensitive: list[SensitiveTensor]
+    keep_wide: list[str]
+    snr_db_kept: float
+    """Of the worst output or part, with `keep_wide` at `wide_bits`."""
+    snr_db: float
+    """The same, as the model stands."""
+    min_snr_db: float
+    arithmetic: str
+    wide_bits: int | None
+    nodes_to_exclude: list[str]
+    """What keeps the same tensors in float, in onnxruntime's quantizer."""
+    tensors: int
+    """How many are rounded."""
+    samples: int
+    search_samples: int
+    """How many of them, the noisiest, `sensitive` was measured on."""
+    runs: int
+
+
+@dataclass(frozen=True)
 class Result:
     path: str
     target: str
@@ -243,6 +293,7 @@ class Result:
     """What `partition` takes for done, though the file still lacks it."""
     terminals: list[DiagramTensor] = field(default_factory=list)
     """With a diagram: the model's inputs and outputs."""
+    precision: Precision | None = None
 
     @property
     def target_spec(self) -> str:
@@ -257,10 +308,15 @@ class Result:
         return unstyle(render_text([self])).rstrip("\n")
 
     def fails(self, level: str = "warning") -> bool:
-        """Whether any finding, or the compiler's verdict, is as severe as `level`."""
+        """Whether any finding, or the compiler's verdict, is as severe as `level`.
+
+        A signal-to-noise ratio below the least that was asked for counts as a warning.
+        """
         if level not in FAIL_LEVELS:
             raise ValueError(f"the level is one of {', '.join(FAIL_LEVELS)}, not {level!r}")
         severe = SEVERITIES[: SEVERITIES.index(level) + 1] if level in SEVERITIES else ()
         if self.confirmation is not None and self.confirmation.severity in severe:
             return True
+        if self.precision and self.precision.snr_db < self.precision.min_snr_db:
+            return "warning" in severe
         return any(finding.severity in severe for finding in self.findings)

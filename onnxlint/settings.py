@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from onnxlint.compilers import CompilerSettings
 
 DEFAULT_MAX_GROWTH = 25.0
+DEFAULT_MIN_SNR = 20.0
 
 
 @dataclass(frozen=True)

@@ -36,10 +36,8 @@ assert "onnxruntime" not in sys.modules
 
 
 def test_the_public_names_and_signatures_are_frozen():
-    assert (
-        onnxlint.__all__
-        == "Finding FixResult OnnxlintError Result check extend fix render run".split()
-    )
+    names = "Finding FixResult OnnxlintError Result check extend fix measure_precision render run"
+    assert onnxlint.__all__ == names.split()
     assert all(getattr(onnxlint, name) for name in onnxlint.__all__)
     assert not hasattr(onnxlint, "chekc")
     shared = {"options", "input_shapes", "select", "ignore", "prefer", "unsafe_fixes"}

@@ -41,6 +41,26 @@ INPUT_SHAPES = repeatable(
     metavar="NAME=1x3x224x224",
     help="The static shape of a dynamic input.",
 )
+REPORT = click.option(
+    "--report",
+    "--output",
+    "report_file",
+    type=PATH,
+    metavar="FILE",
+    help="Write the report to this file.",
+)
+COMPILE_OPTIONS = click.option(
+    "--compile-options",
+    type=PATH,
+    metavar="FILE",
+    help="Write what to give the vendor's tool to this file.",
+)
+
+
+def format_flag(formats: Iterable[str]) -> Callable[[Command], Command]:
+    help = "The report's format.  [default: text]"
+    return click.option("--format", "style", type=click.Choice(formats), default="text", help=help)
+
 
 _COMPILER_FLAGS = {
     "--compiler-python": ("PATH", "The Python that has the vendor's package."),

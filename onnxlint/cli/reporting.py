@@ -26,7 +26,7 @@ _SUFFIXES = {
 # How each format begins, or for text, ends.
 _REPORT = re.compile(
     r'\A\s*\{\s*"(schema_version|\$schema": "[^"]*sarif[^"]*)"|\A::(error|warning|notice)\b|'
-    r"<title>[^<]*onnxlint|^(No (new )?findings|(Found|Left): \d)",
+    r"<title>[^<]*onnxlint|^(No (new )?findings|(Found|Left): \d|Simulated in onnxruntime)",
     re.MULTILINE,
 )
 _PURPOSE = "--report or --output is for the report"

@@ -11,17 +11,26 @@ from string import Template
 from typing import Any
 
 from onnxlint import __version__
-from onnxlint.report import sentences
+from onnxlint.report import precision_text, sentences
 from onnxlint.report.causes import Cause, causes_of, severity_counts
 from onnxlint.report.outline import outline
-from onnxlint.results import SEVERITIES, DiagramNode, Failure, Finding, Fix, Result
+from onnxlint.results import (
+    EXACT_DB,
+    SEVERITIES,
+    DiagramNode,
+    Failure,
+    Finding,
+    Fix,
+    Precision,
+    Result,
+)
 from onnxlint.words import count, inert
 
 _SCRIPTS = "dagre.min elements colours boxes graph selection findings outcome panel search report"
 # The fields that like findings share, and those that each has for itself.
 _SHARED = ("rule", "severity", "op_type", "effect", "help", "evidence", "source", "fixable")
 _OWN = ("node", "message", "shapes", "location", "code", "module", "inner_location", "inner_code")
-_NOISY_DB, _CLEAREST_DB = 20, 999
+_NOISY_DB = 20
 
 Data = dict[str, Any]
 
@@ -75,19 +84,31 @@ def _result(result: Result) -> Data:
         views = [_view("", result)]
     aside = [(result.waived, "by a waiver"), (result.baselined, "by the baseline")]
     notes = [f"{count(number, 'finding')} hidden {how}." for number, how in aside if number]
-    causes = causes_of(result)
+    causes, measured = causes_of(result), result.precision
+    severities = ["warning"] if measured and result.fails() else [c.severity for c in causes]
     return {
         "path": result.path,
         "title": result.title,
         "settings": list(sentences.settings(result, 100)),
         "notes": [*notes, *result.notes],
         "first_step": sentences.first_step(causes),
-        "tally": severity_counts(causes),
-        "severity": min((c.severity for c in causes), key=SEVERITIES.index, default=None),
+        "tally": precision_text.in_decibels(measured.snr_db)
+        if measured
+        else severity_counts(causes),
+        "severity": min(severities, key=SEVERITIES.index, default=None),
         "fix": fix and _fix(fix),
         "compiler": seen and asdict(seen) | {"verdict": sentences.compiler_verdict(seen, 3)},
+        "precision": measured and _precision(measured),
         "views": views,
     }
+
+
+def _precision(precision: Precision) -> Data:
+    words = {
+        "method": precision_text.method(precision),
+        "verdict": precision_text.verdict(precision),
+    }
+    return asdict(precision) | words
 
 
 def _fix(fix: Fix) -> Data:
@@ -154,7 +175,7 @@ def _present(data: Data) -> Data:
 
 def _node(node: DiagramNode, findings: Sequence[Finding]) -> Data:
     snr = node.snr_db  # JSON has no word for infinity or NaN.
-    snr = None if snr is None or math.isnan(snr) else max(-_CLEAREST_DB, min(snr, _CLEAREST_DB))
+    snr = None if snr is None or math.isnan(snr) else max(-EXACT_DB, min(snr, EXACT_DB))
     reported = {finding.rule for finding in findings}
     return vars(node) | {
         "inner_nodes": len(node.inner_nodes),

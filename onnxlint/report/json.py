@@ -41,6 +41,7 @@ def _result(result: Result) -> dict[str, Any]:
         ],
         "partition": result.partition and vars(result.partition),
         "confirmation": result.confirmation and asdict(result.confirmation),
+        "precision": result.precision and asdict(result.precision),
         "fix": result.fix and _fix(result.fix),
     }
 

@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 
 from click import style, unstyle
 
-from onnxlint.report import entries, fix_text, sentences
+from onnxlint.report import entries, fix_text, precision_text, sentences
 from onnxlint.report.causes import Cause, causes_of, severity_counts
 from onnxlint.report.entries import Detail
 from onnxlint.report.overview import overview
@@ -57,6 +57,8 @@ class _Page:
         self._entry, self._end = cache(self._entry_lines), cache(self._end_lines)
 
     def lines(self) -> list[str]:
+        if (precision := self._result.precision) is not None:
+            return list(precision_text.page(self._result, precision, self._verbose))
         parts: list[Cause | str] = ["notes", "outcome", "changes", *self._causes]
         layout: Layout = dict.fromkeys(parts, Detail.VERBOSE if self._verbose else Detail.FULL)
         if not self._verbose and (2 * len(parts) > SCREEN or not _fits(self._render(layout))):

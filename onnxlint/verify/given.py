@@ -15,12 +15,13 @@ from onnxlint.words import listing
 def read_inputs(path: Path, inputs: list[Value]) -> dict[str, Array]:
     """The arrays of an .npz file, by the name of their input, or else in the inputs' order."""
     try:
-        return _match(_load(path), inputs)
+        arrays = name_arrays(load_archive(path), inputs)
+        return {value.name: fit_array(np.asarray(arrays[value.name]), value) for value in inputs}
     except OnnxlintError as error:
         raise OnnxlintError(f"--verify-inputs {path}: {error}") from error
 
 
-def _load(path: Path) -> dict[str, Any]:
+def load_archive(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             if file.read(2) != b"PK":
@@ -32,7 +33,7 @@ def _load(path: Path) -> dict[str, Any]:
         raise OnnxlintError(first_line(error)) from error
 
 
-def _match(arrays: dict[str, Any], inputs: list[Value]) -> dict[str, Array]:
+def name_arrays(arrays: dict[str, Any], inputs: list[Value]) -> dict[str, Any]:
     names = [value.name for value in inputs]
     unnamed = [f"arr_{index}" for index in range(len(inputs))]
     if arrays.keys() == set(unnamed) != set(names):
@@ -41,10 +42,10 @@ def _match(arrays: dict[str, Any], inputs: list[Value]) -> dict[str, Array]:
         raise OnnxlintError(f"the model has no input '{stray}'{did_you_mean(stray, names)}")
     if missing := [f"'{name}'" for name in names if name not in arrays]:
         raise OnnxlintError(f"it has no array for {listing(missing)}")
-    return {value.name: _fit(np.asarray(arrays[value.name]), value) for value in inputs}
+    return arrays
 
 
-def _fit(array: Array, value: Value) -> Array:
+def fit_array(array: Array, value: Value) -> Array:
     if value.container is not None:
         raise OnnxlintError(f"an array cannot stand for the {value.type_text} '{value.name}'")
     dtype, shape = numpy_dtype(value.dtype), value.shape

@@ -101,7 +101,7 @@ def whole_runner(
                 info.type.tensor_type.ClearField("shape")
     is_random = False
     for nodes in (proto.graph.node, *(function.node for function in proto.functions)):
-        is_random |= _prepare(nodes)
+        is_random |= seed_random_nodes(nodes)
     with tempfile.TemporaryDirectory(prefix="onnxlint-", ignore_cleanup_errors=True) as folder:
         try:
             view = view_of(proto, skeleton.weights, Path(folder))
@@ -122,7 +122,7 @@ def _load(view: View) -> Runner:
     return Runner(restamped, data_folder=view.folder, patience=LONGEST_RUN_SECONDS)
 
 
-def _prepare(nodes: Iterable[NodeProto]) -> bool:
+def seed_random_nodes(nodes: Iterable[NodeProto]) -> bool:
     """Seed the random nodes, and return whether there are any.
 
     All get the same seed, since a rewrite may rename or inline them.
@@ -136,5 +136,5 @@ def _prepare(nodes: Iterable[NodeProto]) -> bool:
                 node.attribute.append(helper.make_attribute("seed", 1.0))
         for attribute in node.attribute:
             for body in bodies_of(attribute):
-                is_random |= _prepare(body.node)
+                is_random |= seed_random_nodes(body.node)
     return is_random

@@ -27,7 +27,12 @@ class TooSlow(CannotRun):
 
 class Runner:
     def __init__(
-        self, model: bytes | Path, *, data_folder: Path | None = None, patience: float | None = None
+        self,
+        model: bytes | Path,
+        *,
+        data_folder: Path | None = None,
+        patience: float | None = None,
+        runs_often: bool = False,
     ) -> None:
         """`patience` is for whole models: the seconds that a run may take, on every core."""
         import onnxruntime
@@ -35,7 +40,9 @@ class Runner:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4
-        options.enable_cpu_mem_arena = False
+        options.enable_cpu_mem_arena = runs_often
+        if runs_often:  # On a busy machine, threads that spin make each run three times as slow.
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # Packing would hold a second copy of the weights.
         options.add_session_config_entry("session.disable_prepacking", "1")
         if data_folder is not None:

@@ -7,11 +7,12 @@ import onnx
 import pytest
 from playwright.sync_api import expect
 
+from onnxlint import measure_precision, render
 from onnxlint.errors import OnnxlintError
 from onnxlint.report.html import render_html
 from onnxlint.results import Confirmation, Disagreement
 
-from helpers import SAMPLES, build, check, fix, save
+from helpers import SAMPLES, build, check, fix, random_inputs, save
 
 IMAGE = "float[1, 4, 8, 8] x"
 POOL = "MaxPool<kernel_shape=[5, 5], pads=[2, 2, 2, 2]>"
@@ -260,3 +261,13 @@ def test_the_compilers_verdict_and_the_signal_to_noise_ratio_are_shown(browse):
     expect(page.locator("#legend")).to_contain_text("20 to 30 dB")
     page.get_by_role("button", name="Placement").click()
     expect(page.locator(".node.subgraph-0")).to_have_count(4)
+
+
+def test_the_precision_report_leads_from_a_costly_tensor_to_its_node(browse):
+    body = "b = Mul(x, size) s = Sigmoid(x) [join] y = Concat<axis=1>(b, s)"
+    model = build("float[1,4,8,8] x", body, size=300.0)
+    result = measure_precision(model, "tidl", calibration=random_inputs(model), diagram=True)
+    page = browse(render(result, "html"))
+    assert "Simulated in onnxruntime" in page.inner_text("#precision")
+    page.click("#precision >> text=join")
+    assert "(signal to noise)" in page.inner_text("#selection")

@@ -7,7 +7,7 @@ const SNR_STEPS = [10, 20, 30, 40];
 const gravity = (colour) =>
   ["snr-4", "snr-3", "snr-2", "snr-1", "snr-0", "advice", "warning", "error", "cut"].indexOf(colour);
 
-const decibels = (snr) => (snr >= 999 ? "exact" : `${snr.toFixed(1)} dB`);
+const decibels = (snr) => (snr >= 999 ? "exact" : snr <= -999 ? "lost" : `${snr.toFixed(1)} dB`);
 
 const BY_PLACEMENT = {
   name: "Placement",

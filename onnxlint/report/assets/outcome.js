@@ -1,4 +1,4 @@
-// What `fix` did, and what the real compiler said.
+// What `fix` did, what the real compiler said, and what `precision` measured.
 
 /** A link to the node of that name, if the graph has one. */
 function linker(panel, graph) {
@@ -59,5 +59,36 @@ function drawCompiler(panel, { status, verdict, cpu_nodes, disagreements, notes 
       disagrees: disagreements.length > 0 && pagedList(disagreements, disputed, 5),
     }),
     notes.map((note) => h("p.note", {}, note)),
+  );
+}
+
+function drawPrecision(panel, precision) {
+  const { method, verdict, outputs, sensitive, keep_wide, nodes_to_exclude } = precision;
+  const link = linker(panel, panel.graph);
+  const signal = ({ name, snr_db, snr_db_kept, parts, measured_at }) => [
+    h("b", {}, decibels(snr_db)),
+    snr_db_kept !== snr_db && ` (kept wide: ${decibels(snr_db_kept)})`,
+    ` ${name}`,
+    measured_at && h("div.note", {}, `measured at ${measured_at}`),
+    parts.length > 0 && pagedList(parts, signal, 6),
+  ];
+  const costly = ({ node, tensor, op_type, snr_db }) => [
+    h("b", {}, `${decibels(snr_db)} `),
+    link(node, op_type),
+    h("div.note", {}, tensor),
+  ];
+  const names = (list) => list.length > 0 && h("code", {}, JSON.stringify(list));
+  return h(
+    "section",
+    { id: "precision" },
+    h("h3", {}, "Precision"),
+    h("p", {}, verdict),
+    facts({
+      outputs: pagedList(outputs, signal, 8),
+      "cost most": sensitive.length > 0 && pagedList(sensitive, costly, 10),
+      "keep wide": names(keep_wide),
+      "to exclude": names(nodes_to_exclude),
+    }),
+    h("p.note", {}, method),
   );
 }

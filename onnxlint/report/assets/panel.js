@@ -12,14 +12,14 @@ class Panel {
     }
     this.selection = h("section", { id: "selection", tabIndex: -1, ariaLabel: "Selection" });
     this.findings = h("section", { id: "findings" });
-    const { first_step, fix, compiler, notes } = result;
+    const { first_step, fix, compiler, precision, notes } = result;
     this.lists = h(
       "div.lists",
       {},
       first_step && h("section", { id: "first-step" }, first_step),
       compiler && drawCompiler(this, compiler),
       fix && drawFix(this, fix),
-      this.findings,
+      precision ? drawPrecision(this, precision) : this.findings,
       notes.map((note) => h("p.note", {}, `Note: ${note}`)),
     );
   }

@@ -43,7 +43,7 @@ function drawNodeCard(panel, node) {
     }),
     shown.length > 0 && pagedList(shown, (finding) => drawFinding(finding, node), 10),
     hidden > 0 && h("p.note", {}, `The filters hide ${count(hidden, "finding")}.`),
-    !all.length && !node.cpu_reasons.length && h("p.note", {}, "No findings."),
+    !all.length && !node.cpu_reasons.length && !panel.result.precision && h("p.note", {}, "No findings."),
     facts({
       inputs: tensors(node.inputs),
       outputs: tensors(node.outputs),

@@ -1,0 +1,1 @@
+"""What a target's arithmetic does to a model's results, simulated in onnxruntime."""

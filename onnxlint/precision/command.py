@@ -1,0 +1,208 @@
+"""`precision` on one model, for both the command line and the API."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from onnxlint.checking.diagram import drawn_nodes
+from onnxlint.compile_options import recipe_for, wide_options, write_compile_options
+from onnxlint.errors import OnnxlintError, did_you_mean, warn
+from onnxlint.graph.ir import Node
+from onnxlint.precision.samples import Calibration, Sample, read_samples
+from onnxlint.precision.signals import decibels, powers, ratio
+from onnxlint.precision.sites import Site
+from onnxlint.precision.study import Study, onnxruntime_default
+from onnxlint.progress import SILENT, Progress
+from onnxlint.results import EXACT_DB, Precision, Result, SensitiveTensor, SignalToNoise
+from onnxlint.session import Session
+from onnxlint.tables.precision import Arithmetic, arithmetic_of
+from onnxlint.verify.runtime import CannotRun
+from onnxlint.words import count, listing
+
+_QUANTIZED_OPS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+
+
+def run_precision(
+    session: Session,
+    calibration: Calibration,
+    min_snr: float,
+    bits: int | None = None,
+    progress: Progress = SILENT,
+) -> Result:
+    """`bits` asks for integers of that width, in place of the target's own arithmetic."""
+    if not abs(min_snr) < EXACT_DB:
+        raise OnnxlintError(f"--min-snr takes decibels, such as 30, not {min_snr}")
+    if bits not in (None, 8, 16):
+        raise OnnxlintError(f"--bits takes 8 or 16, not {bits!r}")
+    if (destination := session.settings.compile_options) is not None:
+        recipe_for(session.target, destination)  # Refuse now, and not after the work.
+    _require_float_model(session)
+    arithmetic = onnxruntime_default(bits) if bits else arithmetic_of(session.target)
+    if arithmetic is None:
+        title = session.target.title
+        raise OnnxlintError(f"the table of {title} names no arithmetic; give --bits 8 or 16")
+    samples = read_samples(calibration, session.model.inputs)
+    session = _pinned(session, samples)
+    model, accelerated = session.model, _accelerated(session)
+    fed = [{value: sample[value.name] for value in model.inputs} for sample in samples]
+    try:
+        study = Study(model, model.graph, model.graph.outputs, is_whole=True)
+        study.calibrate(fed, accelerated, session.target, progress)
+        given = _given_wide(session, study.simulation.sites) if arithmetic.wide_bits else []
+        study.measure(arithmetic, given, min_snr, progress)
+        result = session.result([])
+        if result.diagram is not None:
+            nodes = zip(result.diagram, _along_the_way(study, session), strict=True)
+            result = replace(result, diagram=[replace(node, snr_db=snr) for node, snr in nodes])
+    except CannotRun as error:
+        raise OnnxlintError(
+            f"onnxruntime cannot run the model on these samples: {error}"
+        ) from error
+    precision = _summary(study, arithmetic, min_snr)
+    if destination is not None:
+        path = session.origin if isinstance(session.origin, Path) else Path("model.onnx")
+        reported = {problem.rule for problem in session.problems()}
+        write_compile_options(destination, session.analysis, path, reported, precision.keep_wide)
+        if precision.keep_wide and not wide_options(session.target):
+            warn(f"--compile-options: {session.target.title} has no option for wide tensors")
+    notes = list(_notes(study, session, accelerated))
+    return replace(result, precision=precision, notes=notes)
+
+
+def _require_float_model(session: Session) -> None:
+    if blocker := session.blocker():
+        raise OnnxlintError(f"the model cannot be run: {blocker.rule}: {blocker.message}")
+    if node := next((n for n in session.analysis.nodes if n.op_type in _QUANTIZED_OPS), None):
+        raise OnnxlintError(
+            f"the model is quantized already ('{node.label}' is a {node.op_type}), so there is "
+            "nothing to compare it with; give the float model"
+        )
+
+
+def _pinned(session: Session, samples: Sequence[Sample]) -> Session:
+    """Where a node runs depends on its shapes, so open ones are taken from the samples."""
+    open_inputs = [value.name for value in session.model.inputs if not value.is_static]
+    seen = {name: {sample[name].shape for sample in samples} for name in open_inputs}
+    if not seen or any(len(shapes) > 1 for shapes in seen.values()):
+        return session
+    shapes = {**session.settings.input_shapes, **{name: s.pop() for name, s in seen.items()}}
+    settings = replace(session.settings, input_shapes=shapes)
+    return Session(session.origin, session.target, settings, session.skeleton)
+
+
+def _accelerated(session: Session) -> set[Node]:
+    analysis, model = session.analysis, session.model
+    nodes = {node for node in model.graph if not analysis.overrides.exempts(node)}
+    if (placement := analysis.placement) and all(value.is_static for value in model.inputs):
+        # A group over the limit on subgraphs is on the CPU only until the model is fixed.
+        nodes -= set(placement.nodes).difference(*placement.subgraphs, *placement.surplus)
+    return nodes
+
+
+def _given_wide(session: Session, sites: Sequence[Site]) -> list[Site]:
+    """The sites that the target's options keep wide already."""
+    named = {
+        name: site
+        for site in sites
+        for value in (*(node.output for node in site.layer), site.tensor, *site.copies)
+        for name in (value.name, *([value.producer.label] if value.producer else ()))
+    }
+    options = session.target.options
+    entries = [name for key in wide_options(session.target) for name in options.get(key) or ()]
+    for name in (name for name in entries if name not in named):
+        warn(f"'{name}' is no tensor that the accelerator rounds{did_you_mean(name, named)}")
+    return list(dict.fromkeys(named[name] for name in entries if name in named))
+
+
+def _along_the_way(study: Study, session: Session) -> list[float | None]:
+    """For each drawn node, the ratio at its output, with the noise of all that came before."""
+    simulation, nodes = study.simulation, drawn_nodes(session.analysis)
+    wanted = [node.output for node in nodes if node.output in simulation.shapes[0]]
+    samples = [study.meter.samples[index] for index in study.chosen]
+    runs = (simulation.run(rounding, samples, wanted) for rounding in ({}, study.start))
+    totals = {value: np.zeros(2) for value in wanted}
+    for expected, actual in zip(*runs, strict=True) if wanted else ():
+        for value in wanted:
+            totals[value] += powers(expected[value], actual.get(value, np.nan))
+    ratios = {value: decibels(float(ratio(*total))) for value, total in totals.items()}
+    return [ratios.get(node.output) for node in nodes]
+
+
+def _summary(study: Study, arithmetic: Arithmetic, min_snr: float) -> Precision:
+    outputs = []
+    rows = list(zip(study.meter.signals, study.noise, study.noise_kept, strict=True))
+    for output in dict.fromkeys(signal.output for signal, _, _ in rows):
+        own = [row for row in rows if row[0].output is output]
+        parts = [
+            SignalToNoise(part.name, decibels(now), decibels(kept))
+            for signal, now, kept in own
+            if (part := signal.part)
+        ]
+        signal, now, kept = max((row for row in own if not row[0].path), key=lambda row: row[1])
+        stand_in = None if signal.tensor is output else signal.tensor.name
+        outputs.append(SignalToNoise(output.name, decibels(now), decibels(kept), parts, stand_in))
+    return Precision(
+        bits=arithmetic.bits,
+        outputs=outputs,
+        sensitive=[_sensitive(site, noise) for site, noise in study.sensitive],
+        keep_wide=[site.tensor.name for site in study.kept],
+        snr_db_kept=decibels(study.noise_kept.max(initial=0)),
+        snr_db=decibels(study.noise.max(initial=0)),
+        min_snr_db=min_snr,
+        arithmetic=_in_words(arithmetic),
+        wide_bits=arithmetic.wide_bits,
+        nodes_to_exclude=[node.name for node in _to_exclude(study) if node.name],
+        tensors=len(study.simulation.sites),
+        samples=len(study.meter.samples),
+        search_samples=len(study.chosen),
+        runs=study.meter.runs,
+    )
+
+
+def _sensitive(site: Site, noise: float) -> SensitiveTensor:
+    """A layer goes by the node that does its work, and not by an activation that was fused in."""
+    node = site.layer[0] if site.layer else site.tensor.producer
+    label, op_type = (node.label, node.op_type) if node else (None, None)
+    return SensitiveTensor(label, site.tensor.name, decibels(noise), op_type)
+
+
+def _to_exclude(study: Study) -> list[Node]:
+    """onnxruntime quantizes a tensor unless its writer and all its readers are excluded."""
+    tensors = [value for site in study.kept for value in (site.tensor, *site.copies)]
+    nodes = {node for site in study.kept for node in site.layer}
+    nodes.update(node for value in tensors for node in (value.producer, *value.consumers) if node)
+    return [node for node in study.simulation.nodes if node in nodes]
+
+
+def _in_words(arithmetic: Arithmetic) -> str:
+    if not arithmetic.is_integer:
+        return str(arithmetic)
+    kind = "symmetric" if arithmetic.is_symmetric else "asymmetric"
+    unit = "channel" if arithmetic.is_per_channel else "tensor"
+    weights = f"{arithmetic.weight_bits}-bit weights with a scale for each {unit}"
+    return f"{kind} {arithmetic.bits}-bit activations, and {weights}"
+
+
+def _notes(study: Study, session: Session, accelerated: set[Node]) -> Iterator[str]:
+    nodes, overrides = study.simulation.nodes, session.analysis.overrides
+    if on_cpu := [n.label for n in nodes if n not in accelerated and not overrides.exempts(n)]:
+        yield (
+            f"Left in float, on the CPU: {count(len(on_cpu), 'node')} ({listing(on_cpu, 3)}). "
+            "If `onnxlint fix` offloads them, measure its result."
+        )
+    if not all(value.is_static for value in session.model.inputs):
+        yield "The samples differ in shape, so every node was taken to run on the accelerator."
+    if opaque := [n.label for n in nodes if n in accelerated and next(n.subgraphs(), None)]:
+        yield f"Nothing is rounded inside the bodies of {listing(opaque, 3)}."
+    if unnamed := [node.label for node in _to_exclude(study) if not node.name]:
+        yield (
+            f"nodes_to_exclude lacks {count(len(unnamed), 'node')} without a name, which "
+            f"onnxruntime cannot exclude: the writers of {listing(unnamed, 3)}."
+        )
+    if ends := [n for n in nodes if n.op in ("TopK", "NonMaxSuppression")]:
+        yield (
+            f"'{ends[0].label}' selects by rank, so a little noise reorders the results, and "
+            "reads as a lot. Measure the model up to there, as `onnxlint fix --cut-at` writes it."
+        )

@@ -1,0 +1,139 @@
+"""What is measured: each output, and each part that a Concat has joined into one."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from onnxlint.files.payload import Array
+from onnxlint.graph.ir import Value
+from onnxlint.graph.traits import SOFTMAX_OPS, UNARY_OPS, VIEW_OPS
+from onnxlint.precision.simulation import Rounding, Simulation, Tensors
+from onnxlint.results import EXACT_DB
+
+_WORST = 10 ** (EXACT_DB / 10)
+_REARRANGING_OPS = (*VIEW_OPS, "Transpose")
+Shapes = Mapping[Value, tuple[int, ...]]
+
+
+def decibels(noise: float) -> float:
+    """The signal-to-noise ratio, from the noise's power as a share of the signal's."""
+    return round(-10 * math.log10(min(max(noise, 1 / _WORST), _WORST)), 1) + 0.0
+
+
+def powers(expected: Array, actual: Any) -> tuple[float, float]:
+    """Of the signal and of the noise. Values that the model itself leaves infinite must stay so."""
+    with np.errstate(all="ignore"):
+        want, got = (np.asarray(each, np.float64).ravel() for each in (expected, actual))
+        if np.shape(actual) != expected.shape:  # As if all were lost, and others made up.
+            want, got = np.append(want, 0 * got), np.append(0 * want, got)
+        if not (finite := np.isfinite(want)).all():
+            # The quantizer stands a huge number in for an infinity.
+            is_lost = np.isinf(want) & (got * np.sign(want) < 1e30)
+            want, got = want[finite], got[finite] + (np.inf if is_lost.any() else 0)
+        noise = float(np.dot(got - want, got - want))
+        return float(np.dot(want, want)), math.inf if math.isnan(noise) else noise
+
+
+def ratio(signal: Array, noise: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.minimum(np.where(noise > 0, noise / signal, 0), _WORST)
+
+
+@dataclass(frozen=True)
+class Signal:
+    output: Value
+    tensor: Value
+    """Where it is measured."""
+    path: tuple[tuple[Value, int], ...] = ()
+    """For a part: the result of each Concat that leads to it, and which of its inputs does."""
+
+    @property
+    def part(self) -> Value | None:
+        return _operands(self.path[-1][0])[self.path[-1][1]] if self.path else None
+
+    def cut(self, array: Array, shapes: Shapes) -> Array:
+        for joined, position in self.path:
+            assert joined.producer is not None
+            axis = joined.producer.param("axis", 1)
+            sizes = [shapes.get(value, value.shape or ())[axis] for value in _operands(joined)]
+            array = np.split(array, np.cumsum(sizes[:-1], dtype=int), axis)[position]
+        return array
+
+
+def _operands(value: Value) -> list[Value]:
+    return value.producer.inputs if value.producer else []
+
+
+def signals_of(output: Value, floats: Shapes) -> Iterator[Signal]:
+    """Labels and indices have no noise of their own, so the floats that decide them stand in."""
+    if output not in floats:
+        behind = [output]
+        for value in behind:
+            if value in floats:
+                yield Signal(output, value)
+            elif not value.made_by("Shape", "Size"):
+                behind += (operand for operand in _operands(value) if operand not in behind)
+        return
+    yield Signal(output, output)
+    tensor = output
+    while tensor.made_by(*_REARRANGING_OPS):
+        tensor = _operands(tensor)[0]
+    joined = tensor
+    while joined.made_by(*UNARY_OPS, *SOFTMAX_OPS):
+        joined = _operands(joined)[0]
+    paths: list[tuple[tuple[tuple[Value, int], ...], Value]] = [((), joined)]
+    while paths:
+        path, value = paths.pop()
+        if value in floats and value.made_by("Concat"):
+            parts = [((*path, (value, n)), part) for n, part in enumerate(_operands(value))]
+            paths += reversed(parts)
+        elif path and value in floats:
+            yield Signal(output, tensor, path)
+
+
+class Meter:
+    """Measures the noise of every signal, as a share of its power."""
+
+    def __init__(
+        self, simulation: Simulation, samples: Sequence[Tensors], outputs: Sequence[Value]
+    ) -> None:
+        self._simulation, self.samples = simulation, samples
+        self.signals = [s for value in outputs for s in signals_of(value, simulation.shapes[0])]
+        self._wanted = dict.fromkeys(signal.tensor for signal in self.signals)
+        self._expected = list(simulation.run({}, samples, self._wanted)) if self.signals else []
+        self._known: dict[frozenset[object], dict[int, Array]] = {}
+        self.runs = 0
+        """Of the model on one sample."""
+
+    def noise(self, rounding: Rounding, chosen: Sequence[int] | None = None) -> Array:
+        """Over the `chosen` samples, or else all."""
+        chosen = range(len(self.samples)) if chosen is None else chosen
+        return ratio(*self._run(rounding, chosen).sum(0).T) if self.signals else np.zeros(0)
+
+    def noisiest_first(self, rounding: Rounding) -> list[int]:
+        """The samples, by what they add to the noise of all. One with no signal adds little."""
+        signal, noise = self._run(rounding, range(len(self.samples))).transpose(2, 0, 1)
+        return list(map(int, np.argsort(-ratio(signal.sum(0), noise).max(1), kind="stable")))
+
+    def _run(self, rounding: Rounding, chosen: Sequence[int]) -> Array:
+        """For each sample and signal, its power and that of its noise."""
+        known = self._known.setdefault(frozenset((s, str(a)) for s, a in rounding.items()), {})
+        new = [index for index in chosen if index not in known]
+        if new:
+            results = self._simulation.run(rounding, [self.samples[n] for n in new], self._wanted)
+            known |= zip(new, map(self._powers, new, results), strict=True)
+            self.runs += len(new)
+        return np.array([known[index] for index in chosen])
+
+    def _powers(self, index: int, actual: Tensors) -> Array:
+        rows, shapes = [], self._simulation.shapes[index]
+        for signal in self.signals:
+            want, got = self._expected[index][signal.tensor], actual.get(signal.tensor, np.nan)
+            is_alike = np.shape(got) == want.shape
+            rows.append(
+                powers(signal.cut(want, shapes), signal.cut(got, shapes) if is_alike else got)
+            )
+        return np.array(rows)

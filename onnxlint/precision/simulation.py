@@ -1,0 +1,196 @@
+"""Run some nodes in float, with any choice of their tensors rounded as an accelerator would.
+
+The quantizer runs once for each arithmetic. A run then takes a new session, which is quick to make
+because weights are fed to it like inputs.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from onnxlint.files.payload import Array
+from onnxlint.files.weights import tensors_of
+from onnxlint.graph.extract import extract
+from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.model import Model
+from onnxlint.graph.tensor import is_float
+from onnxlint.precision.quantizer import LARGEST, NAME, Quantization, Range, quantize
+from onnxlint.precision.sites import Site, data_tensors, find_sites, fused_tensors, is_weight
+from onnxlint.progress import SILENT, Progress
+from onnxlint.tables.precision import Arithmetic
+from onnxlint.tables.target import Target
+from onnxlint.verify.run import LONGEST_RUN_SECONDS, seed_random_nodes
+from onnxlint.verify.runtime import CannotRun, Runner
+
+Tensors = dict[Value, Any]
+Rounding = Mapping[Site, Arithmetic]
+"""The sites that are rounded. The others stay as the model has them."""
+
+_IR_VERSION = 10
+_INLINE_ELEMENTS = 1024
+_CONTRIB = "com.microsoft"  # Its Q/DQ operators have 16 bits at every opset.
+_FLOATS = (np.float16, np.float32, np.float64)
+
+
+class Simulation:
+    def __init__(
+        self, model: Model, nodes: Iterable[Node], outputs: Sequence[Value], is_whole: bool = False
+    ) -> None:
+        """A whole model runs on every core."""
+        self.nodes = [node for node in nodes if any(v and v.data is None for v in node.outputs)]
+        self.outputs, self.sites = outputs, list[Site]()
+        self.shapes: list[dict[Value, tuple[int, ...]]] = []
+        """Of the float tensors, on each sample that was calibrated on."""
+        self._patience = LONGEST_RUN_SECONDS if is_whole else None
+        self._names: dict[Value, str] = {}
+        self._ranges: dict[Value, Range] = {}
+        self._dtypes: dict[Value, int] = {}
+        self._accelerated: set[Node] = set()
+        self._quantized: dict[str, Quantization] = {}
+        self.made = dict.fromkeys(v for node in self.nodes for v in node.outputs if v)
+        read = dict.fromkeys(value for node in self.nodes for value in node.reads())
+        stored = {v: t for v in read if v not in self.made and (t := v.data or v.default)}
+        self.inputs = [v for v in read if v not in self.made and not v.stored and v not in stored]
+        self.inputs += (v for v in read if v.is_input and v not in (*stored, *self.inputs))
+        self._weights = {
+            value: tensor.array()
+            for value, tensor in stored.items()
+            if is_float(value.dtype) and tensor.size > 1
+        }
+        self._proto = self._export(model)
+
+    def name(self, value: Value) -> str:
+        return self._names.setdefault(value, NAME.format(len(self._names)))
+
+    def _export(self, model: Model) -> ModelProto:
+        proto = ModelProto(ir_version=_IR_VERSION)
+        opset = next((node.opset for node in self.nodes if not node.domain), model.opset)
+        opsets = {_CONTRIB: 1} | model.opsets | {"": opset}
+        proto.opset_import.extend(helper.make_opsetid(*entry) for entry in opsets.items())
+        large = [v for v, array in self._weights.items() if array.size > _INLINE_ELEMENTS]
+        extract(model, self.nodes, (), proto, [*self.inputs, *large], self.name)
+        proto.graph.name = "simulation"
+        del proto.graph.value_info[:]
+        for _, tensor in tensors_of(proto):
+            if tensor.external_data:
+                tensor.CopyFrom(numpy_helper.from_array(model.weights.array(tensor), tensor.name))
+        seed_random_nodes(proto.graph.node)
+        self._fed = {self.name(value): self._weights[value] for value in large}
+        return proto
+
+    def calibrate(
+        self,
+        samples: Sequence[Tensors],
+        accelerated: Collection[Node],
+        target: Target,
+        progress: Progress = SILENT,
+    ) -> None:
+        """Find the range of every float tensor, and the sites."""
+        wanted = [
+            v for v in self.made if v.container is None and (is_float(v.dtype) or not v.dtype)
+        ]
+        for sample, tensors in zip(samples, self.run({}, samples, wanted), strict=True):
+            self.shapes.append({})
+            for value, array in (sample | tensors).items():
+                if isinstance(array, np.ndarray) and array.dtype in _FLOATS:
+                    self._observe(value, array)
+            progress.advance()
+        nodes = [node for node in self.nodes if node in accelerated]
+        floats = data_tensors(self.nodes, self.inputs).intersection(self._ranges)
+        self._accelerated = {n for n in nodes if not floats.isdisjoint((*n.inputs, *n.outputs))}
+        self.sites = find_sites(nodes, floats, fused_tensors(nodes, self.outputs, target))
+
+    def _observe(self, value: Value, array: Array) -> None:
+        self._dtypes[value] = helper.np_dtype_to_tensor_dtype(array.dtype)
+        self.shapes[-1][value] = array.shape
+        low, high = self._ranges.get(value, (0, 0))
+        least, most = float(array.min(initial=0)), float(array.max(initial=0))
+        if np.isnan(least):
+            least, most = (float(f(array, initial=0)) for f in (np.nanmin, np.nanmax))
+        self._ranges[value] = max(min(low, least), -LARGEST), min(max(high, most), LARGEST)
+
+    def run(
+        self, rounding: Rounding, samples: Iterable[Tensors], wanted: Collection[Value]
+    ) -> Iterator[Tensors]:
+        """The `wanted` tensors on each sample. Raises CannotRun.
+
+        There are none where rounding makes a run fail, as an index out of range does.
+        """
+        proto, feeds = self._rounded(rounding)
+        names = {v: self.name(v) for v in wanted}
+        names |= {site.tensor: self._as_read(site) for site in rounding if site.tensor in names}
+        proto.graph.output.extend(map(helper.make_empty_tensor_value_info, names.values()))
+        runner = Runner(proto.SerializeToString(), patience=self._patience, runs_often=True)
+        for sample in samples:
+            try:
+                results = runner.run(feeds | {self.name(v): array for v, array in sample.items()})
+            except CannotRun:
+                if not rounding:
+                    raise
+                results = {}
+            yield {value: results[name] for value, name in names.items() if results}
+
+    def _as_read(self, site: Site) -> str:
+        return f"{self.name(site.tensor)}rounded"
+
+    def _rounded(self, rounding: Rounding) -> tuple[ModelProto, dict[str, Array]]:
+        proto, feeds = ModelProto(), dict(self._fed)
+        proto.CopyFrom(self._proto)
+        graph = proto.graph
+        layers = {node: arithmetic for site, arithmetic in rounding.items() for node in site.layer}
+        for node, exported in zip(self.nodes, graph.node, strict=True):
+            for index, value in enumerate(node.inputs):
+                if node in layers and value in self._weights and is_weight(value, node):
+                    name = exported.input[index] = f"{self.name(value)}{layers[node]}"
+                    if name not in feeds:
+                        feeds[name] = self._weight(value, layers[node])
+                        shape = feeds[name].shape
+                        graph.input.append(helper.make_tensor_value_info(name, value.dtype, shape))
+        renamed = {self.name(site.tensor): self._as_read(site) for site in rounding}
+        for exported in graph.node:
+            exported.input[:] = [renamed.get(name, name) for name in exported.input]
+        for site, arithmetic in rounding.items():  # onnxruntime sorts the nodes.
+            graph.node.extend(self._round_trip(site, arithmetic, proto))
+        return proto, feeds
+
+    def _weight(self, value: Value, arithmetic: Arithmetic) -> Array:
+        array = self._weights[value]
+        with np.errstate(over="ignore"):
+            if not arithmetic.is_integer:
+                return array.astype(np.float16).astype(array.dtype)
+            rounded = self._quantization(arithmetic).weights.get(self.name(value), array)
+            return rounded.astype(array.dtype, copy=False)
+
+    def _round_trip(self, site: Site, arithmetic: Arithmetic, proto: ModelProto) -> list[NodeProto]:
+        name, dtype = self.name(site.tensor), self._dtypes[site.tensor]
+        steps: list[tuple[str, list[str], dict[str, Any]]] = []
+        if not arithmetic.is_integer:
+            steps.append(("Cast", [], {"to": TensorProto.FLOAT16}))
+        elif grid := self._quantization(arithmetic).scales.get(name):
+            operands = [f"{name}scale", f"{name}zero"]
+            proto.graph.initializer.extend(map(numpy_helper.from_array, grid, operands))
+            steps += [("Cast", [], {"to": TensorProto.FLOAT})] * (dtype != TensorProto.FLOAT)
+            steps += ((f"{op}uantizeLinear", operands, {"domain": _CONTRIB}) for op in ("Q", "Deq"))
+        if not steps or not arithmetic.is_integer or dtype != TensorProto.FLOAT:
+            steps.append(("Cast", [], {"to": dtype}))
+        names = [name, *(f"{name}{n}" for n in range(1, len(steps))), self._as_read(site)]
+        return [
+            helper.make_node(op, [names[n], *operands], [names[n + 1]], **attributes)
+            for n, (op, operands, attributes) in enumerate(steps)
+        ]
+
+    def _quantization(self, arithmetic: Arithmetic) -> Quantization:
+        if (key := str(arithmetic)) not in self._quantized:
+            nodes, weights = list[NodeProto](), dict[str, Array]()
+            for node, exported in zip(self.nodes, self._proto.graph.node, strict=True):
+                if node in self._accelerated:
+                    nodes.append(helper.make_node(node.op_type, exported.input, exported.output))
+                    nodes[-1].attribute.extend(() if node.bodies else exported.attribute)
+                    own = (v for v in node.inputs if v in self._weights and is_weight(v, node))
+                    weights |= {self.name(value): self._weights[value] for value in own}
+            sources = {copy: site.tensor for site in self.sites for copy in site.copies}
+            ranges = {self.name(v): self._ranges[sources.get(v, v)] for v in self._ranges}
+            self._quantized[key] = quantize(nodes, ranges, weights, arithmetic)
+        return self._quantized[key]

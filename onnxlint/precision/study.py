@@ -1,0 +1,94 @@
+"""One model, or one part of it, measured in one arithmetic."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from onnxlint.graph.cost import macs
+from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.model import Model
+from onnxlint.precision.search import LISTED, Search
+from onnxlint.precision.signals import Meter
+from onnxlint.precision.simulation import Simulation, Tensors
+from onnxlint.precision.sites import Site
+from onnxlint.progress import SILENT, Progress
+from onnxlint.tables.precision import Arithmetic
+from onnxlint.tables.schema import Precision
+from onnxlint.tables.target import Target
+
+# One step of the search runs as many samples as stay within this many MACs, and at least one.
+_SEARCH_MACS = 2_000_000_000
+_MACS_PER_ELEMENT = 100
+_MOST_SEARCH_SAMPLES = 16
+# Where even wide tensors miss the goal, it is enough to come within 3 dB of what they reach.
+_NEAR = 2
+
+
+def onnxruntime_default(bits: int) -> Arithmetic:
+    """What onnxruntime's quantizer makes with `per_channel=True`."""
+    row = Precision(source="", kind="integer", bits=8)
+    return Arithmetic(True, bits, 8, 2 * bits, False, True, False, row)
+
+
+class Study:
+    def __init__(
+        self, model: Model, nodes: Iterable[Node], outputs: Sequence[Value], is_whole: bool = False
+    ) -> None:
+        self.simulation = Simulation(model, nodes, outputs, is_whole)
+        self.sensitive: list[tuple[Site, float]] = []
+        """Worst first, each with the most noise that it alone puts into a signal."""
+        self.kept: list[Site] = []
+        self.chosen = [0]
+        """The samples that the search runs on."""
+
+    def calibrate(
+        self,
+        samples: Sequence[Tensors],
+        accelerated: Collection[Node],
+        target: Target,
+        progress: Progress = SILENT,
+    ) -> None:
+        progress.start("Calibrating", len(samples))
+        self.simulation.calibrate(samples, accelerated, target, progress)
+        self.meter = Meter(self.simulation, samples, self.simulation.outputs)
+
+    def measure(
+        self,
+        arithmetic: Arithmetic,
+        given: Collection[Site] = (),
+        min_snr: float | None = None,
+        progress: Progress = SILENT,
+    ) -> None:
+        """`given` are wide already. With `min_snr`, it also looks for the sites that cost most."""
+        bits = arithmetic.wide_bits
+        wide = replace(arithmetic, bits=16, weight_bits=16) if bits == 16 else None
+        sites = [site for site in self.simulation.sites if site not in given]
+        narrow = dict.fromkeys(sites, arithmetic) if arithmetic.bits < 32 else {}
+        self.start = narrow | (dict.fromkeys(given, wide) if wide else {})
+        progress.start(f"Simulating {arithmetic}")
+        self.noise = self.noise_kept = self.meter.noise(self.start)
+        self.kept = list(given)
+        if min_snr is None or not self.noise.any():
+            return
+        goal = np.full_like(self.noise, 10 ** (-min_snr / 10))
+        self.chosen = self._worst_samples()
+        search = Search(self.meter, self.start, self.chosen, progress)
+        aim = goal
+        if bits and np.any(self.noise > goal):
+            least = self.meter.noise(search.widened(self.simulation.sites, wide))
+            aim = np.where(least > goal, _NEAR * least, goal)
+        groups = search.groups(aim)
+        singles = [(g.sites[0], g.noise.max()) for g in groups if g.is_measured and not g.sites[1:]]
+        self.sensitive = sorted((s for s in singles if s[1] > 0), key=lambda s: -s[1])[:LISTED]
+        if bits and np.any(self.noise > aim):
+            order = [site for group in groups for site in group.sites if site not in given]
+            added = search.keep_wide(order, aim, wide)
+            self.kept += added
+            self.noise_kept = self.meter.noise(search.widened(added, wide))
+
+    def _worst_samples(self) -> list[int]:
+        elements = sum(int(np.prod(shape)) for shape in self.simulation.shapes[0].values())
+        cost = sum(map(macs, self.simulation.nodes)) + _MACS_PER_ELEMENT * elements
+        number = min(max(_SEARCH_MACS // (cost + 1), 1), _MOST_SEARCH_SAMPLES)
+        return self.meter.noisiest_first(self.start)[:number]
