@@ -6,7 +6,7 @@ from functools import partial
 from onnxlint.extend import ABSENT, Builder, Declined, Fidelity, Inapplicable, Node, Value, rewrite
 
 from .layout import with_attributes
-from .unrolling import MAX_TURNS, stack
+from .unrolling import MAX_TURNS
 
 _Activation = Callable[[Value], Value]
 _DEFAULTS = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("Sigmoid", "Tanh", "Tanh")}
@@ -59,23 +59,35 @@ def _blocks(b: Builder, x: Value, axis: int, size: int) -> list[Value]:
 
 @rewrite("unroll-recurrence", *_DEFAULTS, fidelity=Fidelity.ROUNDING, last_resort=True)
 def unroll_recurrence(node: Node, b: Builder) -> list[Value]:
-    """Spell out each step of a short sequence with MatMuls, for any activations and `clip`."""
+    """Spell out each step of a short sequence, for any activations and `clip`.
+
+    One MatMul projects the inputs of all steps, and one in each step serves all the gates. Two
+    directions run side by side, so that a step of a bidirectional LSTM takes 12 nodes.
+    """
     if node.param("layout") or node.param("input_forget"):
         raise Inapplicable("it is not in its plain form")
     x, lengths = node.inputs[0], node.input("sequence_lens")
-    steps, direction = x.dim(0), node.param("direction")
-    if not 0 < steps <= MAX_TURNS:
+    if not 0 < (steps := x.dim(0)) <= MAX_TURNS:
         raise Declined(f"the sequence has {steps} steps, and at most {MAX_TURNS} are spelled out")
     if lengths and (not lengths.is_readable or (lengths.array() != steps).any()):
         raise Declined("its sequences differ in length")
-    activations, sides = _activations(node, b), []
-    for side in range(2 if direction == "bidirectional" else 1):
-        cell = _Cell(node, b, side, [next(activations) for _ in _DEFAULTS[node.op]])
-        order = range(steps)[:: -1 if side or direction == "reverse" else 1]
-        states = {step: cell.advance(step) for step in order}
-        sides.append((stack(b, [states[step] for step in range(steps)], 0), cell.h, cell.c))
-    outputs = zip(node.outputs, zip(*sides, strict=True), (1, 0, 0), strict=False)
-    return [wanted and stack(b, parts, axis) for wanted, parts, axis in outputs]
+    sides, listed = range(1 + (node.param("direction") == "bidirectional")), _activations(node, b)
+    activations = [[next(listed) for _ in _DEFAULTS[node.op]] for _ in sides]
+    can_pair = len(sides) == 2 and x.is_static and _have_alike_activations(node)
+    if can_pair and b.choose((True, False), first_legal=True):
+        runs = [_Cell(node, b, sides, activations[0]).run_both_ways()]
+    else:
+        runs = [
+            _Cell(node, b, sides[side : side + 1], activations[side]).run_one_way()
+            for side in sides
+        ]
+    outputs = zip(node.outputs, zip(*runs, strict=True), (1, 0, 0), strict=False)
+    return [wanted and b.concat(parts, axis) for wanted, parts, axis in outputs]
+
+
+def _have_alike_activations(node: Node) -> bool:
+    lists = (node.attrs.get(f"activation{name}", ()) for name in ("s", "_alpha", "_beta"))
+    return all(given[: len(given) // 2] == given[len(given) // 2 :] for given in lists)
 
 
 def _activations(node: Node, b: Builder) -> Iterator[_Activation]:
@@ -110,63 +122,115 @@ def _activations(node: Node, b: Builder) -> Iterator[_Activation]:
 
 
 class _Cell:
-    """One direction of a recurrence, and its state."""
+    """One direction of a recurrence or both, with a state of [directions, batch, hidden]."""
 
-    def __init__(self, node: Node, b: Builder, side: int, activations: list[_Activation]) -> None:
-        self._node, self._b, self._side, self._activations = node, b, side, activations
-        x, size = node.inputs[0], node.inputs[2].dim(2)
-        w, r, bias, peepholes = (self._own(name) for name in ("W", "R", "B", "P"))
-        self._recurrent = [b.transpose(gate, (1, 0)) for gate in _blocks(b, r, 0, size)]
-        gates = len(self._recurrent)
-        biases = _blocks(b, bias, 0, size) if bias else [ABSENT] * 2 * gates
-        self._recurrent_biases = biases[gates:]
-        self._peepholes = _blocks(b, peepholes, 0, size) if peepholes else [ABSENT] * 3
-        # What the input adds to each gate is computed for all steps at once.
-        self._inflows = [
-            self._sum(b.MatMul(x, b.transpose(gate, (1, 0))), shift)
-            for gate, shift in zip(_blocks(b, w, 0, size), biases, strict=False)
-        ]
-        self.h, self.c = (
-            self._own(name) or b.full((x.dim(1), size), 0, x.dtype)
-            for name in ("initial_h", "initial_c")
-        )
+    def __init__(
+        self, node: Node, b: Builder, sides: range, activations: list[_Activation]
+    ) -> None:
+        self._node, self._b, self._sides, self._activations = node, b, sides, activations
+        self._x, self._size = node.inputs[0], node.inputs[2].dim(2)
+        self._weights, self._recurrent = (self._matrix(name) for name in ("W", "R"))
+        self._peepholes = self._vectors("P", self._size) or [ABSENT] * 3
+        self._bias, late = self._vectors("B", node.inputs[2].dim(1)) or [ABSENT] * 2
+        self._reset_bias = ABSENT
+        if late and node.op == "GRU" and node.param("linear_before_reset"):
+            early, self._reset_bias = self._split(late, 2, 1)
+            late = b.concat([early, b.full(self._reset_bias.dims, 0, late.dtype)], 2)
+        self._bias = self._sum(self._bias, late)
+        if node.op == "GRU" and not node.param("linear_before_reset"):
+            self._recurrent, self._after_reset = self._split(self._recurrent, 2, 1)
+        self.h = self._state("initial_h")
+        self.c = self._state("initial_c") if node.op == "LSTM" else ABSENT
 
-    def _own(self, name: str) -> Value:
-        value = self._node.input(name)
-        return value and self._b.Gather(value, self._b.constant(self._side), axis=0)
+    def run_one_way(self) -> tuple[Value, Value, Value]:
+        """The operator's three outputs, for this direction."""
+        b, x, steps = self._b, self._x, self._x.dim(0)
+        is_reverse = self._sides[0] or self._node.param("direction") == "reverse"
+        order = range(steps)[:: -1 if is_reverse else 1]
+        if x.is_static:
+            y = self._run(b.reshape(x, (1, -1, x.dim(2))), 1, order)
+        else:
+            y = self._run(x, 0, order)
+        return b.reshape(y, (steps, 1, -1, self._size)), self.h, self.c
+
+    def run_both_ways(self) -> tuple[Value, Value, Value]:
+        """The second direction reads the sequence reversed, and its results are put back."""
+        b, (steps, batch, features) = self._b, self._x.dims
+        there_and_back = [*range(steps), *reversed(range(steps))]
+        x = b.Gather(b.reshape(self._x, (steps, -1)), b.constant(there_and_back), axis=0)
+        y = self._run(b.reshape(x, (2, -1, features)), 1, range(steps))
+        by_step = [row for step in range(steps) for row in (step, 2 * steps - 1 - step)]
+        y = b.Gather(b.reshape(y, (2 * steps, -1)), b.constant(by_step), axis=0)
+        return b.reshape(y, (steps, 2, batch, self._size)), self.h, self.c
+
+    def _run(self, x: Value, axis: int, order: range) -> Value:
+        """The states after each step. In them as in `x`, the steps lie along `axis`."""
+        b, rows = self._b, x.dim(axis) // len(order)
+        inflow = self._sum(b.MatMul(x, self._weights), self._bias)
+        inflows = self._split(inflow, 2, 1) if self._node.op == "GRU" else [inflow]
+        cells: dict[str, Callable[..., Value]]
+        cells = {"RNN": self._rnn, "GRU": self._gru, "LSTM": self._lstm}
+        states = {}
+        for step in order:
+            now = (b.slice(part, axis, step * rows, (step + 1) * rows) for part in inflows)
+            states[step] = self.h = cells[self._node.op](*now)
+        return b.concat([states[step] for step in sorted(order)], axis)
+
+    def _rnn(self, inflow: Value) -> Value:
+        return self._activate(0, self._b.Add(inflow, self._b.MatMul(self.h, self._recurrent)))
+
+    def _gru(self, gates: Value, candidate: Value) -> Value:
+        b, feedback = self._b, self._b.MatMul(self.h, self._recurrent)
+        if resets_late := self._node.param("linear_before_reset"):
+            feedback, recalled = self._split(feedback, 2, 1)
+        update, reset = self._split(self._activate(0, b.Add(gates, feedback)), 1, 1)
+        if resets_late:
+            recalled = b.Mul(reset, self._sum(recalled, self._reset_bias))
+        else:
+            recalled = b.MatMul(b.Mul(reset, self.h), self._after_reset)
+        fresh = self._activate(1, b.Add(candidate, recalled))
+        return b.Add(fresh, b.Mul(update, b.Sub(self.h, fresh)))
+
+    def _lstm(self, inflow: Value) -> Value:
+        b, peepholes = self._b, self._peepholes
+        gates, fresh = self._split(b.Add(inflow, b.MatMul(self.h, self._recurrent)), 3, 1)
+        # With peepholes each gate waits for the cell's state, so they cannot open at once.
+        parts = self._split(gates if peepholes[0] else self._activate(0, gates), 1, 1, 1)
+
+        def gate(index: int) -> Value:
+            if not peepholes[index]:
+                return parts[index]
+            return self._activate(0, b.Add(parts[index], b.Mul(self.c, peepholes[index])))
+
+        self.c = b.Add(b.Mul(gate(2), self.c), b.Mul(gate(0), self._activate(1, fresh)))
+        return b.Mul(gate(1), self._activations[2](self.c))
+
+    def _activate(self, which: int, x: Value) -> Value:
+        if (clip := self._node.param("clip")) is not None:
+            x = self._b.Clip(x, min=-clip, max=clip)
+        return self._activations[which](x)
+
+    def _split(self, x: Value, *gates: int) -> list[Value]:
+        sizes = tuple(count * self._size for count in gates)
+        return self._b.multi("Split", sizes, x, axis=x.rank - 1, split=sizes)
 
     def _sum(self, x: Value, y: Value) -> Value:
         return self._b.Add(x, y) if y else x
 
-    def _feedback(self, gate: int, h: Value) -> Value:
-        return self._sum(self._b.MatMul(h, self._recurrent[gate]), self._recurrent_biases[gate])
+    def _own(self, name: str) -> Value:
+        value = self._node.input(name)
+        return value and self._b.slice(value, 0, self._sides.start, self._sides.stop)
 
-    def _gate(self, gate: int, step: int, activation: int, feedback: Value = ABSENT) -> Value:
-        b = self._b
-        inflow = b.Gather(self._inflows[gate], b.constant(step), axis=0)
-        total = b.Add(inflow, feedback or self._feedback(gate, self.h))
-        if (clip := self._node.param("clip")) is not None:
-            total = b.Clip(total, min=-clip, max=clip)
-        return self._activations[activation](total)
+    def _matrix(self, name: str) -> Value:
+        matrix = self._b.transpose(self._own(name), (0, 2, 1))
+        return matrix if len(self._sides) == 2 else self._b.reshape(matrix, matrix.dims[1:])
 
-    def _peeping_gate(self, gate: int, step: int) -> Value:
-        peep = self._peepholes[gate] and self._b.Mul(self.c, self._peepholes[gate])
-        return self._gate(gate, step, 0, self._sum(self._feedback(gate, self.h), peep))
+    def _vectors(self, name: str, size: int) -> list[Value]:
+        if not (joined := self._own(name)):
+            return []
+        return _blocks(self._b, self._b.reshape(joined, (len(self._sides), 1, -1)), 2, size)
 
-    def advance(self, step: int) -> Value:
-        b = self._b
-        if self._node.op == "RNN":
-            self.h = self._gate(0, step, 0)
-        elif self._node.op == "GRU":
-            update, reset = self._gate(0, step, 0), self._gate(1, step, 0)
-            if self._node.param("linear_before_reset"):
-                feedback = b.Mul(reset, self._feedback(2, self.h))
-            else:
-                feedback = self._feedback(2, b.Mul(reset, self.h))
-            fresh = self._gate(2, step, 1, feedback)
-            self.h = b.Add(fresh, b.Mul(update, b.Sub(self.h, fresh)))
-        else:
-            entering, kept = self._peeping_gate(0, step), self._peeping_gate(2, step)
-            self.c = b.Add(b.Mul(kept, self.c), b.Mul(entering, self._gate(3, step, 1)))
-            self.h = b.Mul(self._peeping_gate(1, step), self._activations[2](self.c))
-        return self.h
+    def _state(self, name: str) -> Value:
+        if given := self._own(name):
+            return given
+        return self._b.full((len(self._sides), self._x.dim(1), self._size), 0, self._x.dtype)
