@@ -2,11 +2,12 @@
 
 Such a tail, like a detector's NonMaxSuppression, is often simpler and faster in the application.
 The finding names the tensors to end at, for `fix --cut-at`. Only operators that no rewrite can
-replace start a tail, and a stretch that has layers with weights behind it is none.
+replace start a tail, and a stretch that has layers with weights behind it is none. The tensors are
+a minimum cut, which weighs the elements that are handed over against the work that the CPU gains.
 """
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from onnxlint.extend import Analysis, Fact, Node, Problem, Rule
 from onnxlint.fixing.search import Attempt, Search
@@ -16,11 +17,12 @@ from onnxlint.settings import CheckSettings
 from onnxlint.words import count
 
 from ..batch.frames import variables
+from ..placement.cuts import cheapest_tail
 
 
 class PostProcessing(Fact, kw_only=True):
     ops: list[str]
-    """The operators that start a tail, where the target refuses them."""
+    """A tail starts where the target refuses one of these, or a node behind one."""
     companions: list[str] = []
     """Operators that belong to a tail where they lead to those."""
 
@@ -44,30 +46,42 @@ def _is_layer(node: Node) -> bool:
     return node.op in _LAYERS and not converts
 
 
+def _with_readers(nodes: Iterable[Node], seeds: Collection[Node]) -> set[Node]:
+    """Those of the ordered `nodes` that are seeds, or depend on one."""
+    found: set[Node] = set()
+    for node in nodes:
+        if node in seeds or any(value.producer in found for value in node.reads()):
+            found.add(node)
+    return found
+
+
 @RULE.on_model
 def _check(rule: PostProcessing, analysis: Analysis) -> Iterator[Problem]:
     graph = analysis.model.graph
-    starts = [node for node in graph if node.op in rule.ops and _must_stay(node, analysis)]
-    if not starts:
+    if not (markers := [node for node in graph if node.op in rule.ops]):
         return
     varying, live = variables(analysis.model), ancestors(graph.outputs)
     network = ancestors(node.output for node in graph if _is_layer(node))
-    starts = [n for n in starts if n in live and n not in network and n.output in varying]
-    leading = ancestors(node.output for node in starts) - network
-    tail: dict[Node, None] = {}
-    for node in graph:
-        leads = node in leading and node.output in varying
-        begins = leads and (node.op in rule.companions or _must_stay(node, analysis))
-        if node in live and (begins or any(value.producer in tail for value in node.reads())):
-            tail[node] = None
+    behind = [n for n in graph if n in live and n not in network and n.output in varying]
+    # What the target refuses after a TopK that it takes, such as index arithmetic, is a tail too.
+    marked = _with_readers(behind, set(markers))
+    starts = [node for node in behind if node in marked and _must_stay(node, analysis)]
+    if not starts or not network:
+        return
+    leading = ancestors(node.output for node in starts).intersection(behind)
+    begins = {n for n in leading if n.op in rule.companions or _must_stay(n, analysis)}
+    needed = _with_readers([node for node in graph if node in live], begins)
+    free = ancestors(node.output for node in needed).intersection(behind) - needed
+    tail = dict.fromkeys(sorted(cheapest_tail(needed, free), key=lambda node: node.order))
+    first = next((node for node in starts if node in markers), starts[0])
     ends = [*(value for node in tail for value in node.reads()), *graph.outputs]
     ends = [
         v for v in dict.fromkeys(ends) if v in varying and v.producer and v.producer not in tail
     ]
-    if starts and network and ends:
+    if ends:
         message = (
             f"the model ends in {count(len(tail), 'node')} of post-processing, "
-            f"whose {starts[0].op_type} '{starts[0].label}' stays on the CPU"
+            f"whose {first.op_type} '{first.label}' stays on the CPU"
         )
         flag = f"--cut-at {shlex.quote(','.join(value.name for value in ends))}"
         help = f"`fix {flag}` cuts the tail off; do those steps in the application"

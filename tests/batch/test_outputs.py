@@ -55,6 +55,21 @@ def test_the_tail_takes_in_the_cpu_nodes_that_lead_to_it():
     assert "--cut-at c`" in finding.help
 
 
+def test_index_arithmetic_behind_an_accepted_top_k_is_a_tail():
+    body = "c = Conv(x, w) v, i = TopK <axis = -2> (c, k) y = Mod(i, k)"
+    [finding] = advice(build("float[1, 3, 4, 4] x", body, w=(2, 3, 1, 1), k=[2]))
+    assert ("--cut-at c`" in finding.help, "Mod 'y'" in finding.message) == (True, True)
+
+
+@pytest.mark.parametrize(("outputs", "ends"), [("y", "r"), ("y, z", "e,z")])
+def test_the_cut_lies_before_a_node_that_only_widens_what_the_tail_reads(outputs, ends):
+    body = "c = Conv(x, w) r = Relu(c) e = Tile(r, k) y = NonZero(e)" + " z = Abs(e)" * (
+        "z" in outputs
+    )
+    model = build(f"float[1, 3, 4, 4] x => {outputs}", body, w=(2, 3, 1, 1), k=[1, 1, 4, 4])
+    assert f"--cut-at {ends}`" in advice(model)[0].help
+
+
 @pytest.mark.parametrize(
     "tail",
     [
