@@ -2,15 +2,17 @@
 
 from onnx import TensorProto
 
-from onnxlint.extend import Builder, Declined, Value
+from onnxlint.extend import Builder, Declined, Inapplicable, Node, Stage, Value, facts_of, rewrite
 from onnxlint.graph.tensor import dtype_name
-from onnxlint.graph.traits import MOVEMENT_OPS
+from onnxlint.graph.traits import COMPARISON_OPS, MOVEMENT_OPS
 
-from .layout import single_number, with_attributes
+from .layout import only_reader, single_number, with_attributes
 
 # float32 holds every integer up to here, so no other integer rounds to one near a smaller bound.
 _LARGEST_BOUND = 1 << 23
 _MAX_NODES = 64
+_RAMP = 2.0**-24  # The spacing of float32 just below 1.
+_BOOL_TO_FLOAT = TensorProto.BOOL, TensorProto.FLOAT
 
 
 def _is_integer(value: Value) -> bool:
@@ -46,10 +48,43 @@ def as_float(b: Builder, value: Value, depth: int = 0) -> Value:
             result = _saturate(b, excess if node.op == "Greater" else b.Mul(excess, -1.0))
         if x.rank != value.rank:
             result = b.reshape(result, value.dims)
+    elif node.op == "Mul" and x.dtype == TensorProto.INT64 and b.choose((False, True)):
+        if any(max(-f.low, f.high) >= 1 << 31 for f in map(facts_of, node.inputs)):
+            b.unsafe("a product of integers may wrap around, which one of floats does not")
+        result = b.Mul(*(as_float(b, factor, depth + 1) for factor in node.inputs))
+    elif node.op in COMPARISON_OPS and x.dtype == TensorProto.FLOAT and b.choose((False, True)):
+        result = _steep_comparison(node, b)
     else:
         return b.Cast(value, to=TensorProto.FLOAT)
     b.involve(node)
     return result
+
+
+def _steep_comparison(node: Node, b: Builder) -> Value:
+    """A ramp in place of the step. Equal values give the right answer, as a peak test needs."""
+    b.unsafe("floats that differ by under 6e-8, or by under a quantization step, count as equal")
+    left, right = node.inputs[:: -1 if node.op in ("Less", "GreaterOrEqual") else 1]
+    b.require_finite(left, right)
+    gap = b.Abs(b.Sub(left, right)) if node.op == "Equal" else b.Sub(left, right)
+    exceeds = b.Mul(b.Clip(gap, min=0.0, max=_RAMP), 1 / _RAMP)
+    return exceeds if node.op in ("Greater", "Less") else complement(b, exceeds)
+
+
+@rewrite("mask-to-arithmetic", "Cast", *COMPARISON_OPS, stage=Stage.FUSE)
+def mask_to_arithmetic(node: Node, b: Builder) -> Value:
+    """Compute a mask that is cast to float by Mul, Add and Clip, with no boolean tensor.
+
+    On integers that is exact. A comparison of floats, such as the test of a heat map against its
+    MaxPool, becomes a steep ramp, which is unsafe.
+    """
+    cast = node if node.op == "Cast" else only_reader(node.output, "Cast")
+    if cast is None or (cast.inputs[0].dtype, cast.output.dtype) != _BOOL_TO_FLOAT:
+        raise Inapplicable("no mask is cast to float32")
+    b.involve(cast)
+    mask = as_float(b, cast.inputs[0])
+    if any(member.op == "Cast" and member.inputs == cast.inputs[:1] for member in b.nodes):
+        raise Inapplicable("the mask has no other form")
+    return mask
 
 
 def complement(b: Builder, indicator: Value) -> Value:

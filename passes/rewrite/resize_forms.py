@@ -17,6 +17,7 @@ from onnxlint.extend import (
 from onnxlint.files.payload import Array
 from onnxlint.graph.operands import resize_factors
 
+from .layout import with_attributes
 from .resizing import LARGEST_MATRIX, nearest_cells, resized_axes, source_coordinates
 
 _MODE = "coordinate_transformation_mode"
@@ -93,3 +94,19 @@ def _filter(node: Node, axis: int) -> Array:
     matrix = np.zeros((size, len(at)))
     np.add.at(matrix, (np.clip(taps, 0, size - 1), np.arange(len(at))), weights / weights.sum(0))
     return matrix
+
+
+@rewrite(
+    "half-pixel-for-corners", "Resize", fidelity=Fidelity.UNSAFE, last_resort=True, priority=-1
+)
+def half_pixel_for_corners(node: Node, b: Builder) -> Value:
+    """Interpolate with `half_pixel` coordinates in place of `align_corners`.
+
+    It stays one node, but the image moves by up to half a cell at its edges. Noise shows that, so
+    verification refuses it: use `--no-verify`, and measure the accuracy. The exact forms come
+    first, unless `--prefer` names this one.
+    """
+    if node.param(_MODE) != "align_corners" or node.param("mode") == "nearest":
+        raise Inapplicable("it does not interpolate between corners")
+    b.unsafe("it moves the image by up to half a cell, which also takes --no-verify")
+    return with_attributes(node, b, **{_MODE: "half_pixel"})[0]

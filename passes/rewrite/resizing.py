@@ -1,5 +1,6 @@
 """Resize and Upsample."""
 
+from collections.abc import Sequence
 from functools import partial, reduce
 
 import numpy as np
@@ -47,8 +48,37 @@ def source_coordinates(node: Node, axis: int) -> Array:
             return (cells + np.float32(0.5)) / scale
         case "align_corners":
             return cells * np.float32(size - 1) / np.float32(max(out - 1, 1))
+        case "tf_crop_and_resize":
+            start, end = _region(node)[:, axis]
+            if out == 1:
+                return np.array([(start + end) / 2 * (size - 1)], np.float32)
+            return np.asarray(start * (size - 1) + cells * (end - start) * (size - 1) / (out - 1))
         case other:
             raise Declined(f"the coordinate mode {other} is not handled")
+
+
+def _region(node: Node) -> Array:
+    """Where a crop starts and ends on each axis, as shares of it."""
+    rank = node.inputs[0].rank
+    region = np.array([[0] * rank, [1] * rank], np.float32)
+    region[:, list(node.param("axes") or range(rank))] = node.input("roi").array().reshape(2, -1)
+    return region
+
+
+def _require_agreed_crop(node: Node, factors: Sequence[float]) -> None:
+    if not node.input("roi") or not node.param("sizes") or node.param("antialias"):
+        raise Declined("it crops as it resizes, with no region, no sizes or a filter")
+    region = _region(node)
+    if any(f == 1 and (s, e) != (0, 1) for f, s, e in zip(factors, *region, strict=True)):
+        raise Declined("it crops an axis that keeps its size: ONNX zooms, and onnxruntime copies")
+    is_inside = all(
+        at.min() >= 0 and at.max() <= node.inputs[0].dim(axis) - 1
+        for axis, factor in enumerate(factors)
+        if factor != 1 and (at := source_coordinates(node, axis)).size
+    )
+    if not is_inside:
+        raise Declined("it crops beyond the edge of its input")
+    node.param("extrapolation_value")  # No cell gets it.
 
 
 def resized_axes(node: Node) -> list[int]:
@@ -56,7 +86,7 @@ def resized_axes(node: Node) -> list[int]:
     x, y, factors = node.inputs[0], node.output, resize_factors(node)
     mode = node.param("coordinate_transformation_mode", "")
     if mode == "tf_crop_and_resize":
-        raise Declined("it crops as it resizes")
+        _require_agreed_crop(node, factors)
     if node.param("keep_aspect_ratio_policy", "stretch") != "stretch":
         raise Inapplicable("its scale is not the ratio of its sizes")
     axes = [axis for axis, factor in enumerate(factors) if factor != 1]
@@ -168,25 +198,38 @@ def resize_by_taps(node: Node, b: Builder) -> Value:
     for axis in sorted(axes, key=lambda axis: node.output.dim(axis) / max(x.dim(axis), 1)):
         dims = resized(x.dims, axis, node.output.dim(axis))
         if not on_rows:
-            x = _weighted_taps(b, x, axis, *_taps(node, axis))
+            x = weighted_taps(b, x, axis, *_taps(node, axis))
             continue
         # Whole rows are gathered, and the weights lie along the channels.
         batch, before, size, after = around(x.dims, axis)
         rows = b.transpose(b.reshape(x, (1, batch * before, size, after)), (0, 2, 1, 3))
         x = b.reshape(
-            b.transpose(_weighted_taps(b, rows, 1, *_taps(node, axis)), (0, 2, 1, 3)), dims
+            b.transpose(weighted_taps(b, rows, 1, *_taps(node, axis)), (0, 2, 1, 3)), dims
         )
     return x
 
 
-def _weighted_taps(b: Builder, x: Value, axis: int, taps: Array, weights: Array) -> Value:
+def weighted_taps(b: Builder, x: Value, axis: int, taps: Array, weights: Array) -> Value:
+    """The sum of a weighted Gather for each row of `taps`."""
     shape = (taps.shape[1], *[1] * (x.rank - axis - 1))
-    terms = (
-        b.Mul(b.Gather(x, b.constant(cells), axis=axis), b.constant(share.reshape(shape), x.dtype))
-        for cells, share in zip(taps, weights, strict=True)
-        if share.any()
-    )
-    return reduce(b.Add, terms)
+
+    def term(cells: Array, share: Array) -> Value:
+        picked = b.Gather(x, b.constant(cells), axis=axis)
+        is_whole = (share == 1).all()
+        return picked if is_whole else b.Mul(picked, b.constant(share.reshape(shape), x.dtype))
+
+    return reduce(b.Add, (term(*tap) for tap in zip(taps, weights, strict=True) if tap[1].any()))
+
+
+def interpolation_taps(at: Array, cubic: float | None) -> tuple[Array, Array]:
+    """The cells around each coordinate and their weights: linear, or by a cubic's coefficient."""
+    offsets = np.arange(2) if cubic is None else np.arange(-1, 3)
+    taps = np.floor(at).astype(np.int64) + offsets[:, None]
+    d = np.abs(taps - at)
+    if cubic is None:
+        return taps, 1 - d
+    near, far = ((cubic + 2) * d - cubic - 3) * d * d + 1, (((d - 5) * d + 8) * d - 4) * cubic
+    return taps, np.where(d <= 1, near, far)
 
 
 def _taps(node: Node, axis: int) -> tuple[Array, Array]:
@@ -194,18 +237,10 @@ def _taps(node: Node, axis: int) -> tuple[Array, Array]:
     size, mode, at = node.inputs[0].dim(axis), node.param("mode"), source_coordinates(node, axis)
     if mode == "nearest":
         return nearest_cells(node, axis)[None], np.ones((1, len(at)))
-    if mode == "cubic":
-        taps = np.floor(at).astype(np.int64) + np.arange(-1, 3)[:, None]
-        a, d = node.param("cubic_coeff_a"), np.abs(taps - at)
-        weights = np.where(
-            d <= 1, ((a + 2) * d - a - 3) * d * d + 1, ((d - 5) * d + 8) * d * a - 4 * a
-        )
-        if node.param("exclude_outside"):
-            weights = weights * ((taps >= 0) & (taps < size))
-            weights /= weights.sum(axis=0)
-    else:
-        taps = np.floor(at).astype(np.int64) + np.arange(2)[:, None]
-        weights = 1 - np.abs(taps - at)
+    taps, weights = interpolation_taps(at, node.param("cubic_coeff_a") if mode == "cubic" else None)
+    if mode == "cubic" and node.param("exclude_outside"):
+        weights = weights * ((taps >= 0) & (taps < size))
+        weights /= weights.sum(axis=0)
     return np.clip(taps, 0, size - 1), weights
 
 
