@@ -21,6 +21,7 @@ Operand = Value | float
 
 # No rewrite of a real model comes near these, and beyond them one could exhaust the machine.
 MAX_NODES = 5000
+NO_STATIC_SHAPE = "its shapes must be static first"
 MAX_FILLED = 1 << 24
 
 
@@ -62,6 +63,7 @@ class Builder:
         failure is not reported."""
         self.is_exact = False
         """Set by a rewrite that may round differently, where it does not."""
+        self.may_add_nodes = True
         self.caveats: list[str] = []
         self.trusted: set[Value] = set()
         self.read: set[int | str] = set()
@@ -141,6 +143,8 @@ class Builder:
         self, op_type: str, outputs: Sequence[object], /, *inputs: Operand, **params: Any
     ) -> list[Value]:
         """Add a node with an output for each true entry of `outputs`."""
+        if not self.may_add_nodes:
+            raise Declined(NO_STATIC_SHAPE)
         if (schema := self.schema(op_type)) is None:
             raise Declined(f"opset {self.opset} has no {op_type}")
         if len(self.nodes) >= MAX_NODES + 8 * len(self.involved):

@@ -95,6 +95,10 @@ class Draft:
             self.nodes.append(copy)
             self.copies.add(copy)
 
+    @property
+    def refines_shapes(self) -> bool:
+        return bool(self._shapes)
+
     def vanishes(self, member: Node) -> bool:
         return member in self.copies and editing.can_bypass(member)
 

@@ -6,6 +6,7 @@ from typing import Protocol
 from onnxlint.checking.analysis import Analysis
 from onnxlint.checking.problem import Problem
 from onnxlint.errors import OnnxlintError, first_line
+from onnxlint.fixing.agenda import Agenda
 from onnxlint.fixing.blame import Change, Exclusions
 from onnxlint.fixing.builder import Builder, Declined
 from onnxlint.fixing.draft import Draft
@@ -51,7 +52,7 @@ class Fixer:
         self._search = Search(analysis, inference, settings, allowance)
         self._wanted, self._checker, self._progress = wanted, checker, progress
         self._sites = {node: site for site, node in enumerate(analysis.nodes)}
-        self._untidy: dict[Node, None] = {}
+        self._agenda, self._untidy = Agenda(), dict[Node, None]()
         self._near_misses: dict[Node, dict[str, Declined]] = {}
         self._running: ModelRewrite | None = None
         self._batch: list[Draft] = []
@@ -62,6 +63,7 @@ class Fixer:
         self._defaults = {
             v for v in self.model.graph.inputs if v.stored and self.model.ir_version >= 4
         }
+        self._has_dynamic_input = not all(value.is_static for value in self.model.inputs)
         self._edits, self._recent = 0, list[Change]()
         self._exclude(excluded)
 
@@ -80,6 +82,7 @@ class Fixer:
         rewrites = sorted(registry().model_rewrites.values(), key=lambda r: (-r.priority, r.name))
         for _ in range(MAX_ROUNDS):
             before, self._recent = self._edits, []
+            self._agenda.clear = {n for n in self.analysis.nodes if not self._work_on(n)}
             for stage in Stage:
                 for rewrite in rewrites:
                     if rewrite.stage == stage and rewrite.name not in self._settings.skip_rewrites:
@@ -115,14 +118,19 @@ class Fixer:
         return build_draft(node, rewrite, Builder(node, opset, self.inference), self.analysis)
 
     def verified_draft(
-        self, node: Node, opset: int, stage: Stage = Stage.LOWER, alone: bool = False
+        self,
+        node: Node,
+        opset: int,
+        stage: Stage = Stage.LOWER,
+        alone: bool = False,
+        problems: list[Problem] | None = None,
     ) -> Draft | None:
-        """The best legal draft that computes what the node does."""
+        """The best legal draft that computes what the node does. `problems` spares judging it."""
         if self._running is None and node.origin in self._left_alone:
             return None
         banned = self._failed.setdefault(node.origin, set())
         attempt = Attempt(opset, stage, alone, banned, trace={} if self._settings.trace else None)
-        while (draft := self._search.best(node, attempt)) and not self.verify(draft):
+        while (draft := self._search.best(node, attempt, problems)) and not self.verify(draft):
             if attempt.trace is not None:
                 attempt.trace[draft.rewrites[0].name] = "it failed verification"
         for name, outcome in (attempt.trace or {}).items() if stage != Stage.TIDY or draft else ():
@@ -136,6 +144,8 @@ class Fixer:
             refusals = self._near_misses.get(node, {}) | attempt.refusals | failed
             if reason := obstacle(refusals, self.target.title):
                 self.journal.obstacles[node.origin] = reason
+            if problems and attempt.is_local:
+                self._agenda.stuck[node] = _checks(problems)
         return draft
 
     def verify(self, draft: Draft) -> bool:
@@ -158,6 +168,9 @@ class Fixer:
         if draft.nodes:
             self._untidy |= {reader: None for value in draft.outputs for reader in value.consumers}
             self.journal.rewritten |= dict.fromkeys(draft.outputs, change)
+        self._agenda.touch(draft.replaced)
+        if draft.refines_shapes:
+            self._agenda = Agenda()
         removed = draft.commit(self.model)
         if self._running is None:
             draft.drop_copies()
@@ -219,6 +232,8 @@ class Fixer:
             earlier, self.analysis = self.analysis, Analysis(self.model, self.target)
             if rewrite.keeps_verdicts:
                 self.analysis.take_verdicts_of(earlier)
+            else:
+                self._agenda = Agenda()
 
     def _run_graph_edits(self, stage: Stage) -> None:
         edits = [
@@ -239,36 +254,47 @@ class Fixer:
                 self.record(edit.name, node)
                 self._add_change(edit.name, node, Growth())
         if self._edits != before:
-            self.analysis = Analysis(self.model, self.target)
+            self.analysis, self._agenda = Analysis(self.model, self.target), Agenda()
 
     def _run_node_rewrites(self, stage: Stage) -> None:
-        nodes: Iterable[Node]
-        if stage == Stage.TIDY:
-            nodes = self._untidy_nodes()
-        elif stage == Stage.FOLD:
-            known = [node for node in self.analysis.nodes if node.output.data is not None]
-            nodes = [
-                node for node in reversed(known) if self._has_work(self.analysis.verdict(node))
-            ]
-        elif stage in (Stage.FUSE, Stage.LOWER):
-            offered = (node for node in self.analysis.nodes if self._search.tiers(node.op, stage))
-            nodes = [node for node in offered if self._has_work(self.analysis.verdict(node))]
-            nodes = [node for node in nodes if not self._awaits_shapes(node)]
-        else:
-            return
         before = self._edits
-        if isinstance(nodes, list) and nodes and stage != Stage.FUSE:
-            self._progress.start("Folding" if stage == Stage.FOLD else "Rewriting", len(nodes))
+        if stage in (Stage.FUSE, Stage.LOWER):
+            self._legalize(stage)
+        elif stage in (Stage.FOLD, Stage.TIDY):
+            for node in self._foldable_nodes() if stage == Stage.FOLD else self._untidy_nodes():
+                if self._is_editable(node) and (d := self.verified_draft(node, node.opset, stage)):
+                    self.commit(d)
+        if self._edits != before:
+            self.analysis = Analysis(self.model, self.target)
+
+    def _legalize(self, stage: Stage) -> None:
+        clear, before = self._agenda.clear, self._edits
+        nodes = [
+            n for n in self.analysis.nodes if n not in clear and self._search.tiers(n.op, stage)
+        ]
+        if nodes and stage == Stage.LOWER:
+            self._progress.start("Rewriting", len(nodes))
         for node in nodes:
             self._progress.advance()
             if not self._is_editable(node):
                 continue
-            if stage in (Stage.FUSE, Stage.LOWER) and not self._has_work(self.analysis.judge(node)):
+            judge = self.analysis.verdict if self._edits == before else self.analysis.judge
+            if not self._has_work(problems := judge(node)):
+                self._agenda.clear.add(node)
+            elif stage == Stage.LOWER and self._agenda.stuck.get(node) == _checks(problems):
                 continue
-            if draft := self.verified_draft(node, node.opset, stage):
+            elif not self._awaits_shapes(node, problems) and (
+                draft := self.verified_draft(node, node.opset, stage, problems=problems)
+            ):
                 self.commit(draft)
-        if self._edits != before:
-            self.analysis = Analysis(self.model, self.target)
+
+    def _foldable_nodes(self) -> Iterator[Node]:
+        nodes = [n for n in self.analysis.nodes if n.output.data is not None and self._work_on(n)]
+        if nodes:
+            self._progress.start("Folding", len(nodes))
+        for node in reversed(nodes):
+            self._progress.advance()
+            yield node
 
     def _untidy_nodes(self) -> Iterator[Node]:
         """One merge can open the next, and waiting for it would cost a whole round."""
@@ -276,11 +302,11 @@ class Fixer:
             nodes, self._untidy = sorted(self._untidy, key=lambda node: node.order), {}
             yield from nodes
 
-    def _awaits_shapes(self, node: Node) -> bool:
+    def _awaits_shapes(self, node: Node, problems: list[Problem]) -> bool:
         """Arithmetic on a dynamic input's shape is best left on the CPU, until it can be folded."""
-        if all(value.is_static for value in self.model.inputs) or node.output.data is not None:
+        if not self._has_dynamic_input or node.output.data is not None:
             return False
-        effects = {problem.effect for problem in self.analysis.verdict(node)}
+        effects = {problem.effect for problem in problems}
         return effects <= {"fallback", "unverified"} and "fallback" in effects and folds_away(node)
 
     @staticmethod
@@ -289,3 +315,10 @@ class Fixer:
 
     def _has_work(self, problems: list[Problem]) -> bool:
         return any(not problem.muted and self._wanted(problem) for problem in problems)
+
+    def _work_on(self, node: Node) -> bool:
+        return bool(problems := self.analysis.verdict(node)) and self._has_work(problems)
+
+
+def _checks(problems: list[Problem]) -> set[tuple[str, str]]:
+    return {(problem.rule, problem.key) for problem in problems}

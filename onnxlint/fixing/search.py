@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from onnxlint.checking.analysis import Analysis
+from onnxlint.checking.problem import Problem
 from onnxlint.errors import first_line
-from onnxlint.fixing.builder import Builder, Declined, Inapplicable
+from onnxlint.fixing.builder import NO_STATIC_SHAPE, Builder, Declined, Inapplicable
 from onnxlint.fixing.draft import Draft
 from onnxlint.fixing.drafting import build_draft
 from onnxlint.fixing.price import added_macs, added_nodes, growth, price, too_dear
@@ -42,6 +43,8 @@ class Attempt:
     crashes: dict[str, str] = field(default_factory=dict)
     trace: dict[str, str] | None = None
     """If given, it gains what became of each rewrite that was tried."""
+    is_local: bool = True
+    """Whether no rewrite took in other nodes, so that only a change nearby could help."""
     effort_left: int = 0
     dead_ends: set[Hashable] = field(default_factory=set)
 
@@ -56,6 +59,8 @@ class _Level:
     chain: tuple[Rewrite, ...] = ()
     lenient: bool = False
     """Whether nodes may be slow or unverified, because the one that they replace is an error."""
+    must_vanish: bool = False
+    """Whether any node would be refused in this one's place, for its result has no static shape."""
 
 
 class Search:
@@ -73,15 +78,23 @@ class Search:
         self._tiers: dict[tuple[str, Stage], list[list[Rewrite]]] = {}
         self._winners: dict[Hashable, tuple[Rewrite, Script]] = {}
 
-    def best(self, node: Node, attempt: Attempt) -> Draft | None:
-        # For advice alone, a draft must leave nothing to advise, or rewrites could go in circles.
+    def best(
+        self, node: Node, attempt: Attempt, problems: list[Problem] | None = None
+    ) -> Draft | None:
         is_lowering = attempt.stage in (Stage.FUSE, Stage.LOWER)
-        severities = {p.severity for p in self._judge(node) if not p.muted} if is_lowering else ()
+        problems = (problems or self._judge(node)) if is_lowering else []
+        severities = {problem.severity for problem in problems if not problem.muted}
+        # For advice alone, a draft must leave nothing to advise, or rewrites could go in circles.
         strict = is_lowering and attempt.opset == node.opset and {"advice"}.issuperset(severities)
+        must_vanish = not node.output.is_static and any(
+            problem.muted and problem.effect in ("fallback", "reject") for problem in problems
+        )
         attempt.dead_ends = set()
-        draft = self._best(node, _Level(attempt, strict))
+        draft = self._best(node, _Level(attempt, strict, must_vanish=must_vanish))
         if draft is None and "error" in severities and attempt.stage == Stage.LOWER:
             draft = self._best(node, _Level(attempt, strict, lenient=True))
+        if draft is None and must_vanish:
+            attempt.refusals = {"": Declined(NO_STATIC_SHAPE), **attempt.refusals}
         return draft
 
     def tiers(self, op: str, stage: Stage) -> list[list[Rewrite]]:
@@ -112,7 +125,7 @@ class Search:
         attempt, is_top = level.attempt, level.parent is None
         stage = attempt.stage if is_top else Stage.LOWER
         # Networks repeat their layers, so what won for a look-alike is tried first.
-        kind = _kind(node, level) if stage == Stage.LOWER else None
+        kind = _kind(node, level) if stage == Stage.LOWER and not level.must_vanish else None
         if kind in attempt.dead_ends:
             return None
         trace = attempt.trace if is_top else None
@@ -120,6 +133,8 @@ class Search:
             for draft, _ in self._try(node, known[0], level, MAX_EFFORT, known[1]):
                 return draft
         for tier in self.tiers(node.op, stage):
+            if level.must_vanish and tier[0].last_resort:
+                continue
             legal: list[tuple[Draft, Script]] = []
             for rewrite in tier:
                 effort = MAX_EFFORT_TO_IMPROVE if legal else MAX_EFFORT
@@ -152,6 +167,7 @@ class Search:
             attempt.effort_left = effort
         legal, refusals = [], []
         for b in self._builders(node, attempt.opset, only):
+            b.may_add_nodes = not level.must_vanish
             try:
                 if attempt.effort_left < 0:
                     raise TooLong("the search for a legal form was too long")
@@ -164,6 +180,7 @@ class Search:
             except Exception as error:  # One faulty rewrite must not stop the others.
                 attempt.crashes[rewrite.name] = f"{type(error).__name__}: {first_line(error)}"
             attempt.effort_left -= len(b.nodes)
+            attempt.is_local &= len(b.involved) == 1 or not is_top
             if legal and b.stops_at_first_legal:
                 break
         if refusals and not legal:

@@ -31,6 +31,14 @@ def _is_static(shape: Shape) -> bool:
     return all(type(dim) is int for dim in shape)
 
 
+@lru_cache(maxsize=4096)
+def _type_text(dtype: int, shape: Shape | None) -> str:
+    if shape is None:
+        return f"{dtype_name(dtype)}[...]"
+    dims = ("?" if dim is None or len(str(dim)) > 20 else str(dim) for dim in shape)
+    return f"{dtype_name(dtype)}[{','.join(dims)}]"
+
+
 class Unknown(Exception):
     """Something that was asked of a node cannot be told from the model."""
 
@@ -96,9 +104,6 @@ class Value:
         self.is_input = False
         self.output_uses = 0
 
-    def __bool__(self) -> bool:
-        return self is not ABSENT
-
     def __repr__(self) -> str:
         return f"<{self.name}: {self.type_text}>"
 
@@ -106,10 +111,7 @@ class Value:
     def type_text(self) -> str:
         if self.container is not None:
             return str(self.container.WhichOneof("value")).removesuffix("_type")
-        if self.shape is None:
-            return f"{dtype_name(self.dtype)}[...]"
-        dims = ("?" if dim is None or len(str(dim)) > 20 else str(dim) for dim in self.shape)
-        return f"{dtype_name(self.dtype)}[{','.join(dims)}]"
+        return _type_text(self.dtype, self.shape)
 
     @property
     def is_output(self) -> bool:
@@ -181,7 +183,16 @@ class Value:
         self.assumed, self.inferred_shape = other.assumed, other.inferred_shape
 
 
-ABSENT = Value()
+class _Absent(Value):
+    """A class of its own, so that testing any other Value calls no Python."""
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        return False
+
+
+ABSENT: Value = _Absent()
 """An optional input or output that is left out. It is the only false Value."""
 
 
@@ -286,7 +297,7 @@ class Node:
 
     def reads(self) -> list[Value]:
         """The inputs, and the values of outer graphs that its bodies use."""
-        values = [value for value in self.inputs if value]
+        values = [*filter(None, self.inputs)]
         for graphs in self.bodies.values():
             for body in graphs:
                 inside = [*(v for node in body for v in node.reads()), *body.outputs]

@@ -41,9 +41,8 @@ def vector_matches(node: Node, axis: int) -> bool | None:
 @measure("broadcast-axes", "the broadcast axis", shallow=True)
 def broadcast_axes(node: Node) -> tuple[int, ...]:
     """The axes on which a variable input is smaller than the output."""
-    y = node.output
-    axes = range(-y.rank, 0)
-    return tuple(a for a in axes if any(_dim(v, a) != y.dim(a) for v in variables(node)))
+    y, operands = node.output, variables(node)
+    return tuple(a for a in range(-y.rank, 0) if any(_dim(v, a) != y.dim(a) for v in operands))
 
 
 @measure(

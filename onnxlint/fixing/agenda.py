@@ -1,0 +1,28 @@
+"""Which nodes are worth another look. Most of a large model is untouched by any one rewrite."""
+
+from collections.abc import Iterable
+
+from onnxlint.graph.ir import Node
+
+# How many edges away from a change a node may have gained a problem, or a way to mend one.
+_REACH = 2
+
+
+class Agenda:
+    def __init__(self) -> None:
+        self.clear: set[Node] = set()
+        """Nodes that had nothing to mend. Each round judges all anew, so this is only a hint."""
+        self.stuck: dict[Node, set[tuple[str, str]]] = {}
+        """Nodes that no rewrite could lower, with the rules and checks that they broke."""
+
+    def touch(self, nodes: Iterable[Node]) -> None:
+        """Put back on the agenda the nodes around some that have changed."""
+        near = set(nodes)
+        before = after = list(near)
+        for _ in range(_REACH):
+            before = [v.producer for node in before for v in node.inputs if v.producer]
+            after = [user for node in after for v in node.outputs for user in v.consumers]
+            near.update(before, after)
+        self.clear -= near
+        for node in near:
+            self.stuck.pop(node, None)
