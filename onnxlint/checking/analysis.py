@@ -86,14 +86,14 @@ class Analysis:
             return []
         problems: list[Problem] = []
         for rule, check, settings in self._node_checks:
-            if rule.yields and not all(problem.muted for problem in problems):
+            if problems and rule.yields and not all(problem.muted for problem in problems):
                 break
-            found = list(check(node, settings, self))
+            found = [*check(node, settings, self)]
             if found and rule.waived_when_fused:
-                pattern = next(
-                    (p for p in self.target.patterns_with(node.op) if p.around(node)), None
-                )
-                found = self._when_fused(found, pattern) if pattern else found
+                for pattern in self.target.patterns_with(node.op):
+                    if pattern.around(node):
+                        found = self._when_fused(found, pattern)
+                        break
             problems += found
         return problems
 
@@ -119,7 +119,7 @@ class Analysis:
     def falls_back(self, node: Node) -> bool:
         if node.violations or self.overrides.denies(node):
             return True
-        return any(problem.effect == "fallback" for problem in self.verdict(node))
+        return "fallback" in [problem.effect for problem in self.verdict(node)]
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -154,7 +154,8 @@ class Analysis:
 
     def _reported(self, node: Node) -> list[Problem]:
         """The node's problems, each noting the first later release that accepts the node."""
-        problems = self.verdict(node)
+        if not (problems := self.verdict(node)):
+            return problems
         lifted = [p for p in problems if p.effect in (*_REFUSALS, "unverified") and not p.muted]
         if not lifted or folds_away(node) or not (news := self._later_acceptance(node)):
             return problems

@@ -1,6 +1,7 @@
 """Run one rewrite on one node, and hold its draft to what every rewrite owes."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from onnxlint.checking.analysis import Analysis
 from onnxlint.fixing.builder import Builder, Declined
@@ -8,7 +9,7 @@ from onnxlint.fixing.coverage import overlooked, run_watched
 from onnxlint.fixing.draft import ONLY_DECLARED, Draft, needed_nodes
 from onnxlint.fixing.numerics import note_hazards, note_steps
 from onnxlint.fixing.quantization import requantize
-from onnxlint.graph.ir import Node, Unknown, Value
+from onnxlint.graph.ir import Node, Shape, Unknown, Value
 from onnxlint.graph.types import proved_shapes
 from onnxlint.registry import Fidelity, Rewrite, Stage
 
@@ -21,14 +22,11 @@ def build_draft(node: Node, rewrite: Rewrite, b: Builder, analysis: Analysis) ->
     """The rewrite's draft, whether or not the target takes its nodes. Raises Declined."""
     if not node.domain and node.opset < OLDEST_OPSET:
         raise Declined(f"before opset {OLDEST_OPSET}, operators broadcast in another way")
-    sizes = (size for value in (*node.inputs, *node.outputs) for size in value.shape or ())
-    if (
-        rewrite.stage > Stage.FOLD
-        and b.opset == node.opset
-        and any(isinstance(size, int) and size > MAX_AXIS for size in sizes)
-    ):
-        raise Declined(f"an axis is longer than {MAX_AXIS:,}")
     try:
+        if rewrite.stage > Stage.FOLD and b.opset == node.opset:
+            for value in (*node.inputs, *node.outputs):
+                if value.shape and _longest_axis(value.shape) > MAX_AXIS:
+                    raise Declined(f"an axis is longer than {MAX_AXIS:,}")
         results = _build(node, rewrite, b)
         missed = None
         if rewrite.stage != Stage.FOLD:
@@ -46,6 +44,11 @@ def build_draft(node: Node, rewrite: Rewrite, b: Builder, analysis: Analysis) ->
     if b.opset == node.opset and (kept := next(exempt, None)):
         raise Declined(f"the options leave '{kept.label}' as it is")
     return draft
+
+
+@lru_cache(maxsize=4096)
+def _longest_axis(shape: Shape) -> int:
+    return max((size for size in shape if isinstance(size, int)), default=0)
 
 
 def _build(node: Node, rewrite: Rewrite, b: Builder) -> Sequence[Value]:

@@ -253,18 +253,23 @@ def _sound_shape(dims: Iterable[int]) -> tuple[int | None, ...]:
 def _tensor_fault(proto: TensorProto, weights: Weights) -> str | None:
     if not is_known_dtype(proto.data_type):
         return f"has the unknown element type {proto.data_type}"
-    if any(dim < 0 for dim in proto.dims):
-        return f"has a negative dimension: {list(proto.dims)}"
-    described = f"is {dtype_name(proto.data_type)}{list(proto.dims)}"
-    due, payload = stored_size(proto.data_type, proto.dims), weights.payload(proto)
+    dims = list(proto.dims)
+    if dims and min(dims) < 0:
+        return f"has a negative dimension: {dims}"
+    fault = _data_fault(proto, stored_size(proto.data_type, dims), weights)
+    return fault and f"is {dtype_name(proto.data_type)}{dims}, {fault}"
+
+
+def _data_fault(proto: TensorProto, due: int, weights: Weights) -> str | None:
+    payload = weights.payload(proto)
     if payload is not None and payload.field not in RAW_LAYOUT_FIELDS:
         # Varints cannot be counted without reading them, but each takes a byte at least.
-        return f"{described}, more than its data holds" if due > 8 * len(payload) else None
+        return "more than its data holds" if due > 8 * len(payload) else None
     if payload is not None or proto.HasField("raw_data"):
         held = len(proto.raw_data if payload is None else payload)
-        return None if held == due else f"{described}, {due:,} bytes, but holds {held:,}"
+        return None if held == due else f"{due:,} bytes, but holds {held:,}"
     try:
         weights.array(proto)
     except (ValueError, TypeError, OverflowError):
-        return f"{described}, but holds another number of values"
+        return "but holds another number of values"
     return None

@@ -10,10 +10,11 @@ from onnx import NodeProto, TypeProto, helper, numpy_helper
 from onnxlint.files.payload import Array
 from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.schemas import Schema
-from onnxlint.graph.tensor import is_float
+from onnxlint.graph.tensor import Tensor, is_float
 from onnxlint.graph.types import ValueType, is_typed, parse_type, type_proto
 
 _LONGEST_OPERAND = 1024
+_STRING = onnx.TensorProto.STRING
 _SIZED_BY_FLOATS = frozenset(("Resize", "Upsample", "Range", "OneHot"))
 _NOISE = re.compile(r"\[\w+Error\] *|\(op_type:[^)]*\):? *|Node\(\) |\s*==> Context.*", re.DOTALL)
 
@@ -31,30 +32,17 @@ def signature(node: Node) -> Hashable:
     if node.attribute_bytes is None:
         plain = (a for a in node.proto.attribute if a.name not in node.bodies) if node.attrs else ()
         node.attribute_bytes = tuple(attribute.SerializeToString() for attribute in plain)
-    return (
-        node.schema,
-        node.attribute_bytes,
-        tuple(node.bodies),
-        tuple(
-            (
-                value.dtype,
-                value.shape,
-                value.container and value.container.SerializeToString(),
-                value.array().tobytes() if value.data and _may_decide_shape(node, value) else None,
-            )
-            if value
-            else None
-            for value in node.inputs
-        ),
-        tuple(map(bool, node.outputs)),
-    )
+    parts: list[Hashable] = [node.schema, node.attribute_bytes, *node.bodies]
+    for value in node.inputs:
+        data = value.data
+        contents = data.key() if data and _may_decide_shape(node, data) else None
+        container = value.container and value.container.SerializeToString()
+        parts.append((value.dtype, value.shape, container, contents) if value else None)
+    return (*parts, *map(bool, node.outputs))
 
 
-def _may_decide_shape(node: Node, value: Value) -> bool:
-    data = value.data
-    if data is None or not data.cheap or data.size > _LONGEST_OPERAND:
-        return False
-    if data.dtype == onnx.TensorProto.STRING:
+def _may_decide_shape(node: Node, data: Tensor) -> bool:
+    if not data.cheap or data.size > _LONGEST_OPERAND or data.dtype == _STRING:
         return False
     return node.op in _SIZED_BY_FLOATS or not is_float(data.dtype)
 
@@ -75,7 +63,7 @@ def infer_operator(node: Node, schema: Schema) -> Inferred:
         data = {
             name: numpy_helper.from_array(_as_onnx_reads_it(node, value), name)
             for name, value in named.items()
-            if _may_decide_shape(node, value)
+            if value.data and _may_decide_shape(node, value.data)
         }
         if schema.definition.has_type_and_shape_inference_function:
             found = onnx.shape_inference.infer_node_outputs(

@@ -52,7 +52,7 @@ class Pattern:
     def ends_after(self, node: Node, step: "Op | None" = None) -> list[Node]:
         """The nodes that the pattern could end at, going by the operators after `node`."""
         readers, ends = self._readers, []
-        queue = [(op, node) for op in readers if node.op in op.ops and step in (None, op)]
+        queue = [(op, node) for op in self._steps_for.get(node.op, ()) if step in (None, op)]
         for op, member in queue:
             for reader in readers[op]:
                 if reader is None:
@@ -62,6 +62,11 @@ class Pattern:
                     if later.op in reader.ops and (reader, later) not in queue:
                         queue.append((reader, later))
         return list(dict.fromkeys(ends))
+
+    @cached_property
+    def _steps_for(self) -> dict[str, list["Op"]]:
+        ops = {op for step in self._readers for op in step.ops}
+        return {op: [step for step in self._readers if op in step.ops] for op in ops}
 
     @cached_property
     def _readers(self) -> dict["Op", list["Op | None"]]:

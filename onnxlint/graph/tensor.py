@@ -35,6 +35,7 @@ def numpy_dtype(dtype: int) -> np.dtype[Any]:
 class Tensor:
     __slots__ = (
         "_array",
+        "_key",
         "_load",
         "_sources",
         "cheap",
@@ -67,15 +68,18 @@ class Tensor:
         """The tensor as the file has it, if it comes from there."""
         self.origin_size = self.size
         """How many stored elements this was computed from."""
-        self.is_default: bool = any(source.is_default for source in sources)
+        self.is_default = False
         """Whether it is an input's default, which a caller may replace, or computed from one."""
-        self.is_from_file: bool = proto is not None or any(
-            source.is_from_file and not source.cheap for source in sources
-        )
+        self.is_from_file = proto is not None
         """Whether the file stores it, or a large tensor that it is computed from."""
-        self.is_deferred: bool = any(source.is_deferred for source in sources)
+        self.is_deferred = False
         """Whether it takes onnxruntime to compute, which `check` avoids."""
         self._array: Array | None = None
+        self._key: bytes | None = None
+        for source in sources:
+            self.is_default |= source.is_default
+            self.is_from_file |= source.is_from_file and not source.cheap
+            self.is_deferred |= source.is_deferred
 
     @classmethod
     def of(cls, array: Array) -> "Tensor":
@@ -85,9 +89,16 @@ class Tensor:
     def array(self) -> Array:
         if self._array is not None:
             return self._array
-        if any(source._sources for source in self._sources):
-            return self._compute_chain()
+        for source in self._sources:
+            if source._sources:
+                return self._compute_chain()
         return self._compute([source.array() for source in self._sources])
+
+    def key(self) -> bytes:
+        """The contents of a small tensor, in a form that can be hashed."""
+        if self._key is None:
+            self._key = self.array().tobytes()
+        return self._key
 
     def _compute_chain(self) -> Array:
         """Computes each pending source once, without recursion, and lets it go after its use."""

@@ -41,8 +41,8 @@ class Target:
         self.name, self.release = table.name, table.release
         self.title = f"{table.title} {table.release}" if table.release else table.title
         self.options = settle_options(table, given)
-        self.rows_left: dict[Hashable, list[Row]] = {}
-        """For a kind of node, the rows that one like it did not pass, or that look further."""
+        self.rows_left: dict[Hashable, list[tuple[Row, object]]] = {}
+        """For a kind of node, the rows that it may break, with what each said of one like it."""
         self._patterns_by_op: dict[str, list[CompiledPattern]] = {}
         self._later: dict[str, Target] = {}
         self.rules: dict[str, Any] = {}

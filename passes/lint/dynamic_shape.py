@@ -74,6 +74,11 @@ def _check_inputs(rule: StaticShapes, analysis: Analysis) -> Iterator[Problem]:
 def _check_node(node: Node, rule: StaticShapes, analysis: Analysis) -> Iterator[Problem]:
     if node.op == "Constant":
         return
+    for value in (*node.inputs, *node.outputs):
+        if not value.is_static or 0 in value.dims:
+            break
+    else:
+        return
     if any(_is_open(value, rule) for value in node.inputs):
         if rule.affects_readers:
             message = "an input has no static shape"

@@ -6,13 +6,14 @@ is called unverified, and so is a limit that the model leaves no way to check.
 
 from collections.abc import Hashable, Iterator
 
-from onnxlint.extend import Analysis, Fact, Node, Problem, Rule, Unknown, Value, is_float
+from onnxlint.extend import Analysis, Fact, Node, Problem, Rule, Unknown, is_float
 from onnxlint.graph.operator_inference import signature
 from onnxlint.tables.conditions import Row
 
 from ..measures.tensors import reads_as_constant, variables
 
 _FEW = 16
+_VARIES, _UNKNOWN = object(), object()
 
 
 class Constraints(Fact, kw_only=True):
@@ -49,18 +50,20 @@ def _check(node: Node, rule: Constraints, analysis: Analysis) -> Iterator[Proble
     if (rows := target.rows_left.get(kind)) is None:
         if not own or node.schema is None or (rule.skips_constant_nodes and not variables(node)):
             own = []
-        rows = [
-            row for row in (*target.common_rows, *own) if not _passes_every_look_alike(row, node)
-        ]
-        target.rows_left[kind] = rows
+        verdicts = ((row, _for_look_alikes(row, node)) for row in (*target.common_rows, *own))
+        rows = target.rows_left[kind] = [(row, told) for row, told in verdicts if told is not None]
     found: list[Problem] = []
     gap: tuple[Row, Unknown] | None = None
-    for row in rows:
+    for row, told in rows:
         try:
-            if (message := row.violation(node)) is not None:
+            if told is _UNKNOWN and gap:
+                continue
+            if (message := told if isinstance(told, str) else row.violation(node)) is not None:
                 found.append(_violation(node, row, message, analysis))
         except Unknown as unknown:
             gap = gap or (row, unknown)
+    if not found and gap is None:
+        return
     if any(problem.effect in ("reject", "fallback") for problem in found):
         # A doubt about a node that is refused anyway helps nobody.
         yield from (problem for problem in found if problem.effect not in ("unverified", "slow"))
@@ -72,25 +75,23 @@ def _check(node: Node, rule: Constraints, analysis: Analysis) -> Iterator[Proble
 
 def _kind(node: Node) -> Hashable:
     """All that a shallow measure may read."""
-    outputs = tuple((value.dtype, value.shape) if value else None for value in node.outputs)
-    operands = tuple(
-        (value.is_constant, reads_as_constant(value), value.data is None, _few_floats(value))
-        for value in node.inputs
-    )
-    return node.op, node.opset, signature(node), operands, outputs
+    parts: list[Hashable] = [node.op, node.opset, signature(node)]
+    for value in node.inputs:
+        data, is_constant = value.data, value.is_constant
+        is_short = data is not None and data.cheap and data.size <= _FEW and is_float(data.dtype)
+        contents = data.key() if data and is_short else data is None
+        parts += is_constant, is_constant or reads_as_constant(value), contents
+    for value in node.outputs:
+        parts += value.dtype, value.shape
+    return tuple(parts)
 
 
-def _few_floats(value: Value) -> bytes | None:
-    data = value.data
-    is_short = data is not None and data.cheap and is_float(data.dtype) and data.size <= _FEW
-    return value.array().tobytes() if is_short else None
-
-
-def _passes_every_look_alike(row: Row, node: Node) -> bool:
+def _for_look_alikes(row: Row, node: Node) -> object:
+    """The message that a row has for every node of this kind. None if they all pass."""
     try:
-        return row.is_shallow and row.violation(node) is None
+        return row.violation(node) if row.is_shallow else _VARIES
     except Unknown:
-        return False
+        return _UNKNOWN
 
 
 def _violation(node: Node, row: Row, message: str, analysis: Analysis) -> Problem:

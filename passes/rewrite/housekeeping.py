@@ -69,7 +69,7 @@ def _add_signal_axis(node: Node, b: Builder) -> list[Value]:
 _ADD_SIGNAL_AXIS = Rewrite("mend-model", ("STFT",), _add_signal_axis, Fidelity.EXACT)
 
 
-@model_rewrite("store-shapes", fixes="missing-shapes", stage=Stage.FINISH)
+@model_rewrite("store-shapes", fixes="missing-shapes", stage=Stage.FINISH, keeps_verdicts=True)
 def store_shapes(fixer: Fixer, problems: list[Problem]) -> None:
     """Record the type and shape of every tensor in `value_info`."""
     fixer.model.stores_shapes = True
