@@ -86,9 +86,7 @@ class Search:
         severities = {problem.severity for problem in problems if not problem.muted}
         # For advice alone, a draft must leave nothing to advise, or rewrites could go in circles.
         strict = is_lowering and attempt.opset == node.opset and {"advice"}.issuperset(severities)
-        must_vanish = not node.output.is_static and any(
-            problem.muted and problem.effect in ("fallback", "reject") for problem in problems
-        )
+        must_vanish = _follows_open_shape(node, problems)
         attempt.dead_ends = set()
         draft = self._best(node, _Level(attempt, strict, must_vanish=must_vanish))
         if draft is None and "error" in severities and attempt.stage == Stage.LOWER:
@@ -251,6 +249,14 @@ class Search:
             return False
         with draft.tried():
             return self.best(neighbour, Attempt(neighbour.opset)) is not None
+
+
+def _follows_open_shape(node: Node, problems: list[Problem]) -> bool:
+    """Whether it is refused for a dynamic shape that it passes on. Unrolling may end one."""
+    if node.output.is_static or any(node.subgraphs()):
+        return False
+    is_refused = any(p.muted and p.effect in ("fallback", "reject") for p in problems)
+    return is_refused and not all(value.is_static for value in node.inputs if value)
 
 
 def _relevance(refusal: Declined) -> int:
