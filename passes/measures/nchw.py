@@ -67,4 +67,4 @@ def plane_strides(node: Node) -> tuple[int, ...]:
 def whole_ratios(node: Node) -> bool:
     """Whether a Resize makes each axis a multiple or a divisor of its size."""
     pairs = list(zip(node.inputs[0].dims, node.output.dims, strict=True))
-    return all(min(pair) and max(pair) % min(pair) == 0 for pair in pairs)
+    return all(0 not in pair and max(pair) % min(pair) == 0 for pair in pairs)

@@ -1,11 +1,15 @@
 """Where a node's operands come from, and how they compare with its result."""
 
-from onnxlint.extend import Node, measure
+from onnxlint.extend import Node, Value, measure
 from onnxlint.graph.folding import is_fixed
 from onnxlint.graph.tensor import dtype_name
 from onnxlint.graph.values.stored import contents
 
 from .tensors import Key, reads_as_constant, variables
+
+
+def _fed(node: Node) -> list[Value]:
+    return [value for value in node.inputs if value.is_input and not value.is_constant]
 
 
 @measure("has-input", "whether {} is given", shallow=True)
@@ -23,8 +27,13 @@ def unfixed_inputs(node: Node) -> int:
 @measure("graph-input-dtypes", "the type of a graph input")
 def graph_input_dtypes(node: Node) -> tuple[str, ...] | None:
     """The element types of the model's inputs that the node reads."""
-    fed = (value for value in node.inputs if value.is_input and not value.is_constant)
-    return tuple(dict.fromkeys(dtype_name(value.dtype) for value in fed)) or None
+    return tuple(dict.fromkeys(dtype_name(value.dtype) for value in _fed(node))) or None
+
+
+@measure("graph-input-ranks", "the rank of a graph input")
+def graph_input_ranks(node: Node) -> tuple[int, ...]:
+    """The ranks of the model's inputs that the node reads."""
+    return tuple(value.rank for value in _fed(node))
 
 
 @measure("uniform-value", "the one value in input {}")

@@ -1,0 +1,74 @@
+"""Exp and the logarithm of a sum of Exps, for targets that have only the activations."""
+
+import math
+
+from onnx import TensorProto
+
+from onnxlint.extend import Builder, Declined, Fidelity, Node, Value, facts_of, rewrite
+from onnxlint.graph.operands import softmax_span
+
+from .arithmetic import negate
+from .layout import on_axis, require_float
+from .sums import in_stages
+
+# Runtimes compute a Sigmoid to seven decimals, so its tails have few digits.
+_SIGMOID_RANGE = 3.0
+
+
+@rewrite("exp-as-odds", "Exp", fidelity=Fidelity.ROUNDING, last_resort=True)
+def exp_as_odds(node: Node, b: Builder) -> Value:
+    """Divide Sigmoid(x) by Sigmoid(-x). Unless x is proved small, a Softmax of x and 0 gives both.
+
+    A Softmax keeps the digits of its small results, which a Sigmoid does not.
+    """
+    x, facts = node.inputs[0], facts_of(node.inputs[0])
+    if facts.is_finite and max(-facts.bottom, facts.top) <= _SIGMOID_RANGE:
+        return b.trust(b.Div(b.Sigmoid(x), b.Sigmoid(negate(b, x))))
+    if facts.may_be_plus_inf:
+        b.unsafe("its input may be infinite, which a Softmax turns into NaN")
+    width = x.dims[-1] if x.rank else 1
+    # Before opset 13 a Softmax spans every axis from its own on.
+    axis = 1 if b.opset >= 13 else 3
+    plane = [x.size // max(width, 1), width]
+    view = b.reshape(x, (1, 1, *plane) if axis == 1 else (1, *plane, 1))
+    pair = b.Pad(view, pads=tuple(int(end == 4 + axis) for end in range(8)))
+    shares = b.trust(b.Softmax(pair, axis=axis))
+    odds = b.trust(b.Div(b.slice(shares, axis, 0, 1), b.slice(shares, axis, 1, 2)))
+    return b.reshape(odds, x.dims)
+
+
+def _log_sum_exp(b: Builder, x: Value, axis: int) -> Value:
+    """Halve an axis until one entry is left: log(e^a + e^b) = max(a, b) + Softplus(-|a - b|)."""
+    while (size := x.dim(axis)) > 1:
+        half = size // 2
+        left, right = b.slice(x, axis, 0, half), b.slice(x, axis, half, 2 * half)
+        gap = b.trust(b.Abs(b.trust(b.Sub(left, right))))  # If it overflows, the Softplus is 0.
+        joined = b.Add(b.Max(left, right), b.Softplus(negate(b, gap)))
+        x = b.concat([joined, b.slice(x, axis, size - 1, size)] if size % 2 else [joined], axis)
+    return x
+
+
+@rewrite(
+    "log-sum-by-softplus",
+    "LogSoftmax",
+    "ReduceLogSumExp",
+    fidelity=Fidelity.ROUNDING,
+    last_resort=True,
+)
+def log_sum_by_softplus(node: Node, b: Builder) -> Value:
+    """Take the logarithm of a sum of Exps two terms at a time, by Max and Softplus."""
+    x = node.inputs[0]
+    require_float(node)
+    if x.dtype == TensorProto.DOUBLE:
+        raise Declined("runtimes have no Softplus for float64")
+    b.require_finite(x)
+    if node.op == "ReduceLogSumExp":
+        return in_stages(node, b, -2, lambda view, place, _: _log_sum_exp(b, view, place))
+
+    def normalize(view: Value) -> Value:
+        shifted = b.Sub(view, b.ReduceMax(view, axes=(place,), keepdims=1))
+        return b.Sub(shifted, _log_sum_exp(b, shifted, place))
+
+    start, stop = softmax_span(node)
+    place = -1 if math.prod(x.dims[stop:]) == 1 else -2
+    return b.reshape(on_axis(b, x, (start, stop), place, normalize), x.dims)
