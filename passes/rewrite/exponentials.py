@@ -13,6 +13,8 @@ from .sums import in_stages
 
 # Runtimes compute a Sigmoid to seven decimals, so its tails have few digits.
 _SIGMOID_RANGE = 3.0
+# The Exp of these overflows, and that of their negatives is 0: in float32, and in float64.
+_BEYOND = (128.0, 1024.0)
 
 
 @rewrite("exp-as-odds", "Exp", fidelity=Fidelity.ROUNDING, last_resort=True)
@@ -25,7 +27,7 @@ def exp_as_odds(node: Node, b: Builder) -> Value:
     if facts.is_finite and max(-facts.bottom, facts.top) <= _SIGMOID_RANGE:
         return b.trust(b.Div(b.Sigmoid(x), b.Sigmoid(negate(b, x))))
     if facts.may_be_plus_inf:
-        b.unsafe("its input may be infinite, which a Softmax turns into NaN")
+        x = b.Clip(x, max=_BEYOND[x.dtype == TensorProto.DOUBLE])
     width = x.dims[-1] if x.rank else 1
     # Before opset 13 a Softmax spans every axis from its own on.
     axis = 1 if b.opset >= 13 else 3
@@ -61,13 +63,14 @@ def log_sum_by_softplus(node: Node, b: Builder) -> Value:
     require_float(node)
     if x.dtype == TensorProto.DOUBLE:
         raise Declined("runtimes have no Softplus for float64")
-    b.require_finite(x)
     if node.op == "ReduceLogSumExp":
+        b.require_finite(x)
         return in_stages(node, b, -2, lambda view, place, _: _log_sum_exp(b, view, place))
 
     def normalize(view: Value) -> Value:
         shifted = b.Sub(view, b.ReduceMax(view, axes=(place,), keepdims=1))
-        return b.Sub(shifted, _log_sum_exp(b, shifted, place))
+        terms = shifted if facts_of(x).is_finite else b.Clip(shifted, min=-_BEYOND[0])
+        return b.Sub(shifted, _log_sum_exp(b, terms, place))
 
     start, stop = softmax_span(node)
     place = -1 if math.prod(x.dims[stop:]) == 1 else -2

@@ -198,7 +198,7 @@ def test_lowered_layers_are_compared_where_they_are_named_and_give_no_table(tmp_
     (tmp_path / "log").write_text(LAYERS, encoding="utf-8")
     table = 'format = 1\nextends = "rknn"\n[ops]\nErf = { source = "s" }\n'
     table += '[sources.s]\ncite = "a test"\nevidence = "inferred"\n'
-    table += '[placement]\nalgorithm = "runs"\nmax_subgraphs = 9\n'
+    table += '[placement]\nalgorithm = "runs"\nmax_subgraphs = 9\ndropped_ops = false\n'
     (tmp_path / "t.toml").write_text(table, encoding="utf-8")
     flags = ("--model", save(MODEL, tmp_path / "m.onnx"), "-t", tmp_path / "t.toml")
     comparison = cli("triage", tmp_path / "log", *flags, "--format", "json").json["comparison"]
