@@ -112,4 +112,6 @@ class Window:
         if node.op != "ConvTranspose":
             return max(0, (-(-size // stride) - 1) * stride + extent - size)
         extra = (node.param("output_padding") or (0,) * len(self.kernel))[axis]
+        if extra and not node.param("output_shape"):
+            raise Unknown("runtimes disagree on the size that auto_pad gives with output_padding")
         return int(stride * (size - 1) + extra + extent - node.output.dim(axis + 2))

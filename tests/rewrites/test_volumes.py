@@ -106,3 +106,10 @@ def test_a_deconvolution_that_would_multiply_infinity_by_zero_is_unsafe():
     body = "a = Log (x)  y = ConvTranspose <strides = [2, 2, 2]> (a, w)"
     found = check(build(X, body, w=(4, 2, 3, 2, 2))).findings
     assert any("--unsafe-fixes" in (finding.obstacle or "") for finding in found)
+
+
+@pytest.mark.parametrize("axes", [1, 2, 3])
+def test_a_deconvolution_whose_size_runtimes_disagree_on_stays(axes):
+    attributes = f'strides = {[3] * axes}, output_padding = {[2] * axes}, auto_pad = "SAME_LOWER"'
+    body = f"y = ConvTranspose <{attributes}> (x, w)"
+    assert_declined(build(f"float{[1, 2, *[4] * axes]} x", body, w=(2, 2, *[3] * axes)), "disagree")
