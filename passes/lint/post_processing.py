@@ -7,7 +7,8 @@ a minimum cut, which weighs the elements that are handed over against the work t
 """
 
 import shlex
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 
 from onnxlint.extend import Analysis, Fact, Node, Problem, Rule
 from onnxlint.fixing.search import Attempt, Search
@@ -46,11 +47,11 @@ def _is_layer(node: Node) -> bool:
     return node.op in _LAYERS and not converts
 
 
-def _with_readers(nodes: Iterable[Node], seeds: Collection[Node]) -> set[Node]:
+def _with_readers(nodes: Iterable[Node], is_seed: Callable[[Node], bool]) -> set[Node]:
     """Those of the ordered `nodes` that are seeds, or depend on one."""
     found: set[Node] = set()
     for node in nodes:
-        if node in seeds or any(value.producer in found for value in node.reads()):
+        if any(value.producer in found for value in node.reads()) or is_seed(node):
             found.add(node)
     return found
 
@@ -64,16 +65,19 @@ def _check(rule: PostProcessing, analysis: Analysis) -> Iterator[Problem]:
     network = ancestors(node.output for node in graph if _is_layer(node))
     behind = [n for n in graph if n in live and n not in network and n.output in varying]
     # What the target refuses after a TopK that it takes, such as index arithmetic, is a tail too.
-    marked = _with_readers(behind, set(markers))
-    starts = [node for node in behind if node in marked and _must_stay(node, analysis)]
-    if not starts or not network:
+    marked = _with_readers(behind, lambda node: node.op in rule.ops)
+    must_stay = cache(partial(_must_stay, analysis=analysis))
+    core = _with_readers(behind, lambda node: node in marked and must_stay(node))
+    if not core or not network:
         return
-    leading = ancestors(node.output for node in starts).intersection(behind)
-    begins = {n for n in leading if n.op in rule.companions or _must_stay(n, analysis)}
-    needed = _with_readers([node for node in graph if node in live], begins)
-    free = ancestors(node.output for node in needed).intersection(behind) - needed
+    leading = ancestors(node.output for node in core).intersection(behind)
+    needed = _with_readers(
+        (node for node in graph if node in live),
+        lambda n: n in core or (n in leading and (n.op in rule.companions or must_stay(n))),
+    )
+    free = leading - needed
     tail = dict.fromkeys(sorted(cheapest_tail(needed, free), key=lambda node: node.order))
-    first = next((node for node in starts if node in markers), starts[0])
+    first = next(n for n in (*markers, *behind) if n in core and must_stay(n))
     ends = [*(value for node in tail for value in node.reads()), *graph.outputs]
     ends = [
         v for v in dict.fromkeys(ends) if v in varying and v.producer and v.producer not in tail

@@ -38,7 +38,7 @@ def conv_on_shifts(node: Node, b: Builder) -> Value:
     fitting = [
         n for n in _PIECES if n < size <= n * MOST_SHIFTS and -size % n <= size * _MOST_WASTE
     ]
-    taps = b.choose(fitting)
+    taps = b.choose(fitting, first_legal=True)
     if zeros := -size % taps:
         b.require_finite(x)
     (batch, channels, _), (filters, reads, _) = x.dims, weight.dims
