@@ -5,7 +5,7 @@ COMPILERS ?= .compilers
 WITH_COMPILERS := ONNXLINT_RKNN_PYTHON=$(abspath $(COMPILERS))/rknn ONNXLINT_QNN_PYTHON=$(abspath $(COMPILERS))/qnn
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo install test test-real test-large test-long test-compilers record lint reference
+.PHONY: demo install test test-real test-large test-long test-compilers test-old-runtime record lint reference
 
 demo: $(VENV)/.product
 	$(BIN)/onnxlint check models/two_cameras.onnx --target tidl --fail-on never
@@ -32,6 +32,10 @@ test-long: install
 test-compilers: install $(COMPILERS)/rknn/.ready $(COMPILERS)/qnn/.ready
 	$(WITH_COMPILERS) $(BIN)/pytest -q -m compilers
 
+# Opens what `fix -t tidl` writes in onnxruntime 1.15.0, which needs Python 3.10 or 3.11.
+test-old-runtime: install $(COMPILERS)/onnxruntime-1.15/.ready
+	OLD_RUNTIME_PYTHON=$(abspath $(COMPILERS))/onnxruntime-1.15/bin/python $(BIN)/pytest -q -m old_runtime
+
 # Compiles the new cases of TARGET, and lists where its table disagrees.
 record: install $(COMPILERS)/$(TARGET)/.ready
 	$(WITH_COMPILERS) $(BIN)/python -m onnxlint.probe.record $(TARGET)
@@ -46,6 +50,11 @@ $(COMPILERS)/rknn/.ready:
 $(COMPILERS)/qnn/.ready:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install -q onnxruntime-qnn==2.7.0
+	touch $@
+
+$(COMPILERS)/onnxruntime-1.15/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q onnxruntime==1.15.0 'numpy<2'
 	touch $@
 
 reference: install

@@ -12,6 +12,7 @@ from onnxlint.checking.diagram import diagram_of, terminals_of
 from onnxlint.checking.findings import Findings
 from onnxlint.checking.optimizers import onnxruntime_notes, simplify_notes
 from onnxlint.checking.problem import Problem
+from onnxlint.checking.releases import release_notes
 from onnxlint.files.reader import Skeleton, read_skeleton
 from onnxlint.fixing.acceptance import Acceptance, Standing, over_budget
 from onnxlint.fixing.blame import Change, Exclusions, Objection, settle
@@ -198,6 +199,7 @@ class Session:
     def result(self, findings: list[Finding]) -> Result:
         target, analysis, is_drawn = self.target, self.analysis, self.settings.diagram
         problems = (p for rule in target.rules for p in analysis.model_problems(rule))
+        later = self._findings.later_releases if self._findings else []
         return Result(
             str(self.origin) if isinstance(self.origin, Path) else IN_MEMORY,
             target.name,
@@ -207,7 +209,11 @@ class Session:
             title=target.title,
             options={key: value for key, value in target.options.items() if value is not None},
             input_shapes={value.name: list(value.dims) for value in self.model.pinned},
-            notes=[*onnxruntime_notes(analysis), *target.table.notes],
+            notes=[
+                *onnxruntime_notes(analysis),
+                *release_notes(target, later),
+                *target.table.notes,
+            ],
             diagram=diagram_of(analysis) if is_drawn else None,
             terminals=terminals_of(analysis) if is_drawn else [],
             premises=[problem.premise for problem in problems if problem.premise],

@@ -52,7 +52,8 @@ def test_a_project_opens_whole_and_its_baseline_still_matches(tmp_path, monkeypa
     assert outcome.json["errors"] == []
     assert outcome.err.count("\n") == outcome.err.count("did you mean 'dilations'") == 1
     matched = sum(result["baselined"] for result in outcome.json["results"])
-    assert matched == sum(entry["count"] for entry in stored)
+    lifted = 4  # The board extends 11_02_17_00, which takes a Tile, a Where and opset 20 twice.
+    assert matched == sum(entry["count"] for entry in stored) - lifted
 
 
 def test_a_released_catalog_of_messages_opens():

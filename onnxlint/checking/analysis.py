@@ -141,7 +141,7 @@ class Analysis:
 
     def problems(self) -> list[Problem]:
         """All problems, worded for a report."""
-        return self._collect(self._reported)
+        return [p if p.node else self._noting_release(p) for p in self._collect(self._reported)]
 
     def plain_problems(self) -> list[Problem]:
         """The same, without asking what later releases would say."""
@@ -159,9 +159,17 @@ class Analysis:
         lifted = [p for p in problems if p.effect in (*_REFUSALS, "unverified") and not p.muted]
         if not lifted or folds_away(node) or not (news := self._later_acceptance(node)):
             return problems
-        return [replace(p, message=f"{p.message}; {news}") if p in lifted else p for p in problems]
+        return [_with_news(p, *news) if p in lifted else p for p in problems]
 
-    def _later_acceptance(self, node: Node) -> str | None:
+    def _noting_release(self, problem: Problem) -> Problem:
+        """A problem of the whole model, noting the first later release that takes the model."""
+        if problem.effect == "reject" and problem.is_serious and not problem.concerns:
+            for analysis in self._later_analyses():
+                if not any(p.is_serious for p in analysis.model_problems(problem.rule)):
+                    return _with_news(problem, analysis.target, "accepts it")
+        return problem
+
+    def _later_acceptance(self, node: Node) -> tuple[Target, str] | None:
         now = self.verdict(node)
         is_refused = any(problem.effect in _REFUSALS and not problem.muted for problem in now)
         elsewhere = {(p.rule, p.key) for p in now if p.muted}
@@ -173,9 +181,9 @@ class Analysis:
                 and not (problem.muted and (problem.rule, problem.key) in elsewhere)
             ]
             if not left:
-                return f"{analysis.target.title} accepts this node"
+                return analysis.target, "accepts this node"
             if is_refused and all(p.effect == "unverified" and p.key != "unknown" for p in left):
-                return f"{analysis.target.title} accepts this node, with a warning"
+                return analysis.target, "accepts this node, with a warning"
         return None
 
     def _later_analyses(self) -> Iterator["Analysis"]:
@@ -183,3 +191,8 @@ class Analysis:
             if target not in self._later:
                 self._later[target] = Analysis(self.model, target)
             yield self._later[target]
+
+
+def _with_news(problem: Problem, later: Target, news: str) -> Problem:
+    message = f"{problem.message}; {later.title} {news}"
+    return replace(problem, message=message, lifted_in=later.release)

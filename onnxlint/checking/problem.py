@@ -54,6 +54,8 @@ class Problem:
     """What is behind it and others, where the rule knows."""
     flag: str | None = None
     """The flag of onnxlint to try before anything else."""
+    lifted_in: str | None = None
+    """The first later release in which it does not arise."""
     premise: str | None = None
     """What the rest of the report takes for done, as in "the shapes are stored"."""
 

@@ -49,10 +49,13 @@ class Baseline:
 
     def subtract(self, result: Result) -> Result:
         """The result with only the findings that are new."""
-        model, fresh = self._model(result), []
+        model, fresh = self._stored_model(result), []
+        is_older = model[1] != result.target_spec
         seen: Counter[_Entry] = Counter()
         for finding in result.findings:
             entry = _entry(model, finding)
+            if is_older and _Entry(*model, "unsupported-op", entry.node) in self._counts:
+                continue  # The older table refused the operator, and so looked no closer.
             if " " in entry.check and entry not in self._counts:
                 # The first release stored no check that had a space in its name.
                 entry = msgspec.structs.replace(entry, check="")
@@ -81,6 +84,14 @@ class Baseline:
         body = ",".join(f"\n    {line}" for line in lines)
         text = f'{{\n  "baseline_version": {VERSION},\n  "findings": [{body}\n  ]\n}}\n'
         write_text(self.path, text)
+
+    def _stored_model(self, result: Result) -> tuple[str, str]:
+        """Before a patch such as 11.2.13 had a table, its findings were stored under 11.2."""
+        path, target = model = self._model(result)
+        is_patch = (result.release or "").count(".") > 1
+        if is_patch and all((entry.path, entry.target) != model for entry in self._counts):
+            return path, target.rpartition(".")[0]
+        return model
 
     def _model(self, result: Result) -> tuple[str, str]:
         # The same folders may be reached through links, but the model itself may be one too.

@@ -217,7 +217,9 @@ class Search:
             self._lower_members(draft, inner, can_go_on)
             refused = list(filter(self._is_refused, neighbours))
         for neighbour in refused:
-            if not self._is_refused(neighbour) and not self._can_follow(draft, neighbour):
+            if self._is_refused(neighbour):
+                continue
+            if stage == Stage.TIDY or not self._can_follow(draft, neighbour):
                 raise Declined(f"its neighbour '{neighbour.label}' would then be refused")
         if draft.fidelity == Fidelity.UNSAFE and not self._settings.unsafe_fixes:
             raise NeedsFlag("; ".join(["it needs --unsafe-fixes", *draft.caveats[:1]]))

@@ -41,6 +41,8 @@ class Model:
     """Whether writing leaves out doc strings. They stay in memory, for findings' locations."""
     splits_weights: bool = False
     """Whether writing moves the weights to external data."""
+    inlines_weights: bool = False
+    """Whether writing moves external data into the model."""
     planned_size: tuple[int, int] | None = None
     """The bytes that writing would put in the model's file and in data files, once measured."""
     names: set[str] = field(default_factory=set)

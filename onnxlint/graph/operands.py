@@ -106,6 +106,19 @@ class Window:
         before = [t // 2 if mode == "SAME_UPPER" else t - t // 2 for t in totals]
         return (*before, *(total - b for total, b in zip(totals, before, strict=True)))
 
+    @property
+    def reach(self) -> list[tuple[int, int]]:
+        """How far the windows stick out before and after each axis, `ceil_mode` included.
+
+        It is negative where the last window stops short of the input's end.
+        """
+        x, y = self.node.inputs[0], self.node.output
+        sides = enumerate(zip(self.pads, self.strides, self.extents, strict=False), 2)
+        return [
+            (before, (y.dim(axis) - 1) * stride + extent - before - x.dim(axis))
+            for axis, (before, stride, extent) in sides
+        ]
+
     def _total_padding(self, axis: int) -> int:
         node, stride, extent = self.node, self.strides[axis], self.extents[axis]
         size = node.inputs[0].dim(axis + 2)

@@ -45,6 +45,7 @@ class Example(Section, kw_only=True):
     doc_string: str = ""
     sparse: str | None = None
     missing: str | None = None
+    external: bool = False
     zeros: tuple[str, list[int]] | None = None
 
     @property
@@ -147,7 +148,7 @@ def write_example(example: Example, folder: Path) -> Path:
     for name, text in example.files.items():
         (folder / name).write_text(text, encoding="utf-8")
     if example.zeros is None:
-        path.write_bytes(model.SerializeToString())
+        onnx.save(model, path, save_as_external_data=example.external, location="model.onnx.data")
     else:
         _write_with_a_hole(model, *example.zeros, path)
     return path

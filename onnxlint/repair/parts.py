@@ -21,6 +21,8 @@ from onnxlint.settings import FixSettings
 from onnxlint.verify.local import LocalChecker, Verdicts
 from onnxlint.words import byte_size, listing
 
+_INLINE = "inline-weights"
+
 
 @dataclass
 class Rewritten:
@@ -57,11 +59,19 @@ class PartFixer:
     def __init__(
         self, number: int, part: Part, session: Session, settings: FixSettings, progress: Progress
     ) -> None:
+        if settings.external_data != "auto" or settings.max_data_file_size:
+            # The user has said where the weights go.
+            skipped = [*session.settings.skip_rewrites, _INLINE]
+            session.settings = replace(session.settings, skip_rewrites=skipped)
         self.part, self._number, self._session = part, number, session
         self._settings, self._progress = settings, progress
         self._standing, self._verdicts = session.standing(), Verdicts()
         self._layout_changes = _layout_changes(session.model, settings)
         self._is_external = bool(session.model.external_tensors)
+        self._wants_inline = _INLINE not in session.settings.skip_rewrites and any(
+            problem.key == "unread" and session.is_wanted(problem)
+            for problem in session.analysis.model_problems("external-data")
+        )
 
     @cached_property
     def _simplified(self) -> tuple[Skeleton, list[Applied]] | str:
@@ -82,6 +92,8 @@ class PartFixer:
             else:
                 session = Session(session.origin, session.target, session.settings, outcome[0])
                 earlier = Journal([*outcome[1]], fidelity=Fidelity.ROUNDING)
+                if self._wants_inline and not session.model.external_tensors:
+                    earlier.applied.append(Applied(_INLINE, None))  # onnxslim has loaded them.
         key = self._number, bool(earlier.applied)
         checkers: list[LocalChecker] = []
         journal = session.rewrite(
@@ -116,7 +128,12 @@ class PartFixer:
         if self.part.finish is not None:
             self.part.finish(model)
         model.stores_shapes |= bool(applied or model.pinned)
-        if choice == "auto" and (model.splits_weights or self._is_external):
+        stays_external = self._is_external and not self._wants_inline
+        if model.inlines_weights:
+            choice = "never"
+        elif choice == "auto" and (
+            model.splits_weights or model.external_tensors or stays_external
+        ):
             choice = "always"
         layout = Layout(choice, self._settings.max_data_file_size)
         staged = stage_model(export_model(model), model.weights, staging, layout, self._progress)
@@ -133,7 +150,7 @@ def _of_part(excluded: Exclusions, key: object) -> Exclusions:
 def _layout_changes(model: Model, settings: FixSettings) -> list[Applied]:
     choice, cap = settings.external_data, settings.max_data_file_size
     if choice == "never":
-        return [Applied("inline-weights", None)] if model.external_tensors else []
+        return [Applied(_INLINE, None)] if model.external_tensors else []
     changes = []
     if choice == "always" and (size := movable_size(model.proto, model.weights)):
         changes.append(Applied("externalize-weights", None, detail=byte_size(size)))

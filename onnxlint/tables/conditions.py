@@ -9,6 +9,7 @@ from onnxlint.errors import OnnxlintError, did_you_mean
 from onnxlint.graph.ir import Node
 from onnxlint.registry import Measure, registry
 from onnxlint.tables.axes import AXIS_MEASURES
+from onnxlint.tables.options import version_numbers
 from onnxlint.tables.schema import Conditions, Fact, Limit, Requirement
 from onnxlint.words import count, either
 
@@ -60,6 +61,18 @@ def _is_shallow(name: str) -> bool:
     return name.startswith(_OPTION) or registry().measures[name.partition(":")[0]].is_shallow
 
 
+def _is_version(bound: object) -> bool:
+    return isinstance(bound, str) and bool(version_numbers(bound))
+
+
+def _ordered(version: str) -> list[int]:
+    """Its numbers without trailing zeros, so that 10.1.6 equals 10_01_06_00."""
+    numbers = version_numbers(version)
+    while numbers[-1:] == [0]:
+        numbers.pop()
+    return numbers
+
+
 class LimitTest:
     """One measure against its limit. A tuple passes when each of its entries does."""
 
@@ -69,7 +82,9 @@ class LimitTest:
             (key, bound, find_measure(bound, options) if names_measure else None)
             for key in _COMPARISONS
             if (bound := getattr(limit, key)) is not None
-            for names_measure in [key in _BOUNDS and isinstance(bound, str)]
+            for names_measure in [
+                key in _BOUNDS and isinstance(bound, str) and not _is_version(bound)
+            ]
         ]
         named = [measure, *(bound for _, bound, other in self._tests if other)]
         self.is_shallow = all(map(_is_shallow, named))
@@ -82,6 +97,8 @@ class LimitTest:
         for key, bound, other in self._tests:
             compare, limit = _COMPARISONS[key][0], other[1](node) if other else bound
             for entry in seen if isinstance(seen, tuple) else (seen,):
+                if key in _BOUNDS and _is_version(bound):
+                    entry, limit = _ordered(str(entry)), _ordered(bound)
                 try:
                     if not compare(entry, limit):
                         return False

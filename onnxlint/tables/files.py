@@ -13,6 +13,7 @@ from onnxlint.errors import OnnxlintError, did_you_mean, first_line
 from onnxlint.files.text import read_text
 from onnxlint.plugins import entry_points
 from onnxlint.tables.faults import first_fault
+from onnxlint.tables.options import version_numbers
 from onnxlint.tables.schema import FORMAT, Index
 
 BASE = "onnx"
@@ -88,23 +89,30 @@ def _release(index: Index, spelling: str) -> str | None:
     for name, row in index.releases.items():
         if spelling in (name, *row.aliases):
             return name
-    for name in index.releases if index.any_patch else ():
-        if (numbers := _numbers(name)) and _numbers(spelling)[: len(numbers)] == numbers:
-            return name
-    return None
+    wanted = version_numbers(spelling)
+    numbered = {name: version_numbers(name) for name in index.releases if index.any_patch}
+    series = next((n for n in numbered.values() if n and wanted[: len(n)] == n), None)
+    if series is None:
+        return None
+    # A patch gets the last table of its series that is no newer than itself.
+    return [name for name, n in numbered.items() if n[: len(series)] == series and n <= wanted][-1]
 
 
-def _numbers(release: str) -> list[int]:
-    is_numeric = re.fullmatch(r"[0-9]{1,9}([._][0-9]{1,9})*", release)
-    return list(map(int, re.split("[._]", release))) if is_numeric else []
+def is_listed(index: Index, spelling: str) -> bool:
+    """Whether the index names a release, and does not merely have a table near it."""
+    names = [each for name, row in index.releases.items() for each in (name, *row.aliases)]
+    return spelling in names or any(
+        version_numbers(spelling) == version_numbers(name) for name in names
+    )
 
 
 def read_table(path: Path) -> Toml:
     merged: Toml = {}
+    removed: set[tuple[str, ...]] = set()
     base = locate(BASE)
     for file, layer in _layers(base, (), set()) + _layers(path, (), {base.resolve()}):
         try:
-            merged = _merge(_with_likenesses(merged, layer), layer)
+            merged = _merge(_with_likenesses(merged, layer), layer, removed)
         except OnnxlintError as error:
             raise OnnxlintError(f"{file}: {error}") from error
     return merged
@@ -153,21 +161,31 @@ def _layers(path: Path, trail: tuple[Path, ...], seen: set[Path]) -> list[tuple[
     return [*layers, *((path, layer) for layer in (own, *rows))]
 
 
-def _merge(old: Toml, new: Toml, trail: tuple[str, ...] = ()) -> Toml:
-    """`false` removes a key, and a row that names its `measure` replaces the old row."""
+def _merge(
+    old: Toml, new: Toml, removed: set[tuple[str, ...]], trail: tuple[str, ...] = ()
+) -> Toml:
+    """`false` removes a key, and a row that names its `measure` replaces the old row.
+
+    A table may have been written before its parent dropped a row, so a change to one that is in
+    `removed` is passed over.
+    """
     merged = dict(old)
     for key, value in new.items():
         previous = merged.get(key)
         if key == "like" and len(trail) == 2 and trail[0] == "ops":
+            continue
+        is_tweak = trail[-1:] == ("require",) and isinstance(value, dict) and "measure" not in value
+        if previous is None and (*trail, key) in removed and (value is False or is_tweak):
             continue
         if value is False and previous is None and _holds_rows(trail):
             where = ".".join((*trail, key))
             raise OnnxlintError(f"{where}: there is nothing to remove{did_you_mean(key, old)}")
         if value is False and previous is not None and not _is_truth(key, previous, trail):
             del merged[key]
+            removed.add((*trail, key))
         elif isinstance(value, dict) and "measure" not in value:
             merged[key] = _merge(
-                previous if isinstance(previous, dict) else {}, value, (*trail, key)
+                previous if isinstance(previous, dict) else {}, value, removed, (*trail, key)
             )
         else:
             merged[key] = value

@@ -1,10 +1,17 @@
 """Settle a target's options from their defaults and the user's words."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from onnxlint.errors import OnnxlintError, did_you_mean
 from onnxlint.tables.schema import Option, Table
+
+
+def version_numbers(text: str) -> list[int]:
+    """Those of `11_02_04_00` or `11.2`; none if the text is no version."""
+    is_numeric = re.fullmatch(r"[0-9]{1,9}([._][0-9]{1,9})*", text)
+    return list(map(int, re.split("[._]", text))) if is_numeric else []
 
 
 def option_name(key: str) -> str:
@@ -36,6 +43,8 @@ def _parse(name: str, option: Option, given: object) -> object:
     if option.role == "heads":
         return text or None
     value: object = text
+    if option.kind == "version" and not version_numbers(text):
+        raise OnnxlintError(f"the option {name} takes a version such as 10_01_04_00, not '{text}'")
     if option.kind == "integer":
         try:
             value = number = int(text)

@@ -19,7 +19,7 @@ class Section(Struct, forbid_unknown_fields=True, kw_only=True):
 
 
 class Limit(Section, kw_only=True):
-    """What a measure must be. A bound that is text names another measure."""
+    """What a measure must be. A bound that is text names another measure, or is a version."""
 
     equals: Scalar | None = None
     one_of: list[Scalar] | None = None
@@ -106,7 +106,7 @@ class Precision(Fact, kw_only=True):
 class Option(Section, kw_only=True):
     help: str
     default: Scalar | None = None
-    kind: Literal["text", "integer", "list"] = "text"
+    kind: Literal["text", "integer", "list", "version"] = "text"
     choices: list[Scalar] | None = None
     aliases: dict[str, str] = {}
     at_least: int | None = None
@@ -114,7 +114,7 @@ class Option(Section, kw_only=True):
     role: Role | None = None
     """Makes it a list of nodes or operators, or the path of a file that names head tensors."""
     head_fields: list[str] = []
-    """The fields of that file that hold the names."""
+    """The fields of that file that hold the names; `a.b` is the field b of a message a."""
 
 
 class Table(Section, kw_only=True):
@@ -150,4 +150,6 @@ class Index(Section, kw_only=True):
     default: str
     releases: dict[str, Release]
     any_patch: bool = False
-    """Whether numbers that begin with a release's name it too, as `01_02_07` does `1.2`."""
+    """Whether numbers that begin with a release's name it too, as `01_02_07` does `1.2`.
+
+    A release such as `1.2.5` takes over from that patch on."""

@@ -50,6 +50,8 @@ class Message(Section, kw_only=True):
     ops: list[str] = []
     rows: list[str] = []
     options: dict[str, Scalar] = {}
+    release: str | None = None
+    """The release whose table foresees it, for when neither the user nor the log names one."""
     fix_flags: list[str] = []
 
     @property

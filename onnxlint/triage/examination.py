@@ -58,7 +58,7 @@ def examine(triage: Triage, scanner: Scanner, accounts: Accounts, request: Reque
         for diagnosis in diagnoses:
             examiner.examine(diagnosis)
         if vendor in accounts:
-            triage.comparison = compare(examiner.open({}), accounts[vendor], findings)
+            triage.comparison = compare(examiner.open(), accounts[vendor], findings)
 
 
 class _Examiner:
@@ -97,8 +97,18 @@ class _Examiner:
         given = {unscoped(self._table, key): value for key, value in self._request.options.items()}
         return {**self._logged, **implied, **given}
 
-    def open(self, implied: Options) -> Session:
-        request, target = self._request, load_target(self._spec, self._options(implied))
+    def _spec_for(self, message: Message | None) -> str:
+        is_open = self._spec.lower() in files.target_folders()
+        return (
+            f"{self._spec}@{message.release}"
+            if is_open and message and message.release
+            else self._spec
+        )
+
+    def open(self, message: Message | None = None) -> Session:
+        """The model, under the release and options that a message implies."""
+        options = self._options(message.options if message else {})
+        request, target = self._request, load_target(self._spec_for(message), options)
         try:
             return Session(request.model, target, CheckSettings(input_shapes=request.input_shapes))
         except OnnxlintError as error:
@@ -106,11 +116,11 @@ class _Examiner:
 
     def examine(self, diagnosis: Diagnosis) -> None:
         message = diagnosis.sighting.message
-        flags = self._flags(message.options)
+        flags = self._flags(message)
         if flags not in self._checked:
             # Checking rewrites the graph in memory, so names are looked up in a second copy.
-            session = self.open(message.options)
-            findings = self.open(message.options).check().findings
+            session = self.open(message)
+            findings = self.open(message).check().findings
             self._checked[flags] = NodeNames(session.analysis.nodes), findings
             self._notes += [note for note in _blind_spots(session) if note not in self._notes]
         names, findings = self._checked[flags]
@@ -133,9 +143,9 @@ class _Examiner:
             if (node := names.exactly(label)) and (frame := user_frame(node)):
                 diagnosis.locations[label] = str(frame)
 
-    def _flags(self, implied: Options) -> str:
-        words = ["-t", self._spec]
-        for key, value in self._options(implied).items():
+    def _flags(self, message: Message) -> str:
+        words = ["-t", self._spec_for(message)]
+        for key, value in self._options(message.options).items():
             words += ("-O", f"{key}={value}")
         return shlex.join([*words, *self._request.shape_flags()])
 

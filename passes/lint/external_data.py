@@ -4,6 +4,9 @@ A location that is absolute or leads out of the folder is never read: a model fr
 otherwise have any file copied into the output. The graph is still checked.
 
 Bytes that no tensor refers to are advice. `onnx.save` leaves them by appending to an old file.
+
+Some toolchains do not read external data at all. A table says so under `unread`, and `fix` then
+stores the weights in the model, unless `--external-data always` or `--max-data-file-size` is given.
 """
 
 from collections.abc import Iterator
@@ -16,9 +19,15 @@ from onnxlint.extend import Analysis, Fact, Problem, Rule
 from onnxlint.files.payload import ByteRange, Source
 from onnxlint.files.sniff import HEAD, recognise
 from onnxlint.files.weights import AbsentFile, MissingData, Weights, external_span, location_of
-from onnxlint.words import byte_size, listing
+from onnxlint.words import byte_size, count, listing
 
-RULE = Rule("external-data", __doc__, Fact)
+
+class ExternalData(Fact, kw_only=True):
+    unread: Fact | None = None
+    """That the toolchain does not read data files."""
+
+
+RULE = Rule("external-data", __doc__, ExternalData)
 _HELP = "keep the whole data file beside the model, under the name that the model gives"
 _MOST_ABSENT_FILES = 3
 _WIDEST_ALIGNMENT = 1 << 16
@@ -28,7 +37,7 @@ Named = list[tuple[str, TensorProto]]
 
 
 @RULE.on_model
-def _check(fact: Fact, analysis: Analysis) -> Iterator[Problem]:
+def _check(fact: ExternalData, analysis: Analysis) -> Iterator[Problem]:
     model = analysis.model
     faults = list(_faults(model.external_tensors, model.weights))
     for tensors, reason, help in faults:
@@ -37,7 +46,16 @@ def _check(fact: Fact, analysis: Analysis) -> Iterator[Problem]:
         problem = analysis.problem(RULE.name, fact, message, help)
         problem.blocks_fix = True
         yield problem
-    for file, unused in () if faults else _unreferenced(model.external_tensors, model.weights):
+    if fact.unread and model.external_tensors and not model.inlines_weights:
+        held = count(len(model.external_tensors), "tensor")
+        message = f"{analysis.target.title} does not read external data, which holds {held}"
+        help = "store the weights in the model, or have the compile script load them first"
+        yield analysis.problem(RULE.name, fact.unread, message, help, key="unread")
+    for file, unused in (
+        ()
+        if faults or model.inlines_weights
+        else _unreferenced(model.external_tensors, model.weights)
+    ):
         message = f"no tensor refers to {byte_size(unused)} ({unused:,} bytes) of {file.origin!s}"
         help = "another model may use them; if none does, `fix -o` writes a copy without them"
         problem = analysis.problem(RULE.name, fact, message, help, key="unreferenced")

@@ -65,8 +65,10 @@ def _check(node: Node, rule: Constraints, analysis: Analysis) -> Iterator[Proble
     if not found and gap is None:
         return
     if any(problem.effect in ("reject", "fallback") for problem in found):
-        # A doubt about a node that is refused anyway helps nobody.
-        yield from (problem for problem in found if problem.effect not in ("unverified", "slow"))
+        # A doubt about a node that is refused anyway helps nobody, and the CPU computes it right.
+        is_on_cpu = any(problem.effect == "fallback" for problem in found)
+        moot = ("unverified", "slow", "miscompile") if is_on_cpu else ("unverified", "slow")
+        yield from (problem for problem in found if problem.effect not in moot)
         return
     yield from found
     if gap is not None and not any(problem.is_serious for problem in found):

@@ -74,3 +74,23 @@ def constants_fit_int32(node: Node) -> bool:
         for value in node.inputs
         if value.dtype == TensorProto.INT64 and value.is_readable
     )
+
+
+@measure("repeated-axis-count", "the number of repeated axes", shallow=True)
+def repeated_axis_count(node: Node) -> int:
+    """How many of a Tile's repeats are not 1."""
+    return sum(times != 1 for times in node.param("repeats"))
+
+
+@measure("indices-within-data", "whether the indices are no larger than the data", shallow=True)
+def indices_within_data(node: Node) -> bool:
+    """Whether no axis of a GatherElements' indices is longer than the data's."""
+    data, indices = node.inputs
+    return all(size <= limit for size, limit in zip(indices.dims, data.dims, strict=True))
+
+
+@measure("sequences-are-full", "whether every sequence is as long as the input")
+def sequences_are_full(node: Node) -> bool:
+    """Whether an RNN, GRU or LSTM runs every step for every entry of the batch."""
+    steps = node.inputs[0].dim(node.param("layout") or 0)
+    return all(length == steps for length in node.param("sequence_lens") or ())

@@ -56,6 +56,12 @@ def variable_parameters(node: Node) -> int:
     return sum(not reads_as_constant(value) for value in node.inputs[1:] if value)
 
 
+@measure("recurrent-weights-constant", "whether the weights are constants", shallow=True)
+def recurrent_weights_constant(node: Node) -> bool:
+    """Whether the W, R, B and sequence_lens of an RNN, GRU or LSTM are constants, if given."""
+    return all(reads_as_constant(value) for value in node.inputs[1:5] if value)
+
+
 @measure("constant", "whether {} is a constant", shallow=True)
 def constant(node: Node, key: Key) -> bool | None:
     """Whether an input is an initializer or a Constant node, perhaps quantized."""

@@ -63,15 +63,21 @@ def _tail(model: Model, heads: Iterable[Value]) -> set[Node]:
 def _read_heads(path: Path, fields: Collection[str]) -> tuple[str, ...]:
     """The strings of these fields, at any depth. The file's schema is the vendor's own."""
     heads: dict[str, None] = {}
-    field = ""
+    field, messages = "", [""]
     for string, word, mark in _TOKEN.findall(_read(path)):
         if mark in ('"', "'"):
             raise OnnxlintError(f"{path}: a string is not closed")
-        if string and field in fields:
+        if string and (field in fields or f"{messages[-1]}.{field}" in fields):
             heads[re.sub(r"""\\(["'\\])""", r"\1", string[1:-1])] = None
-        field = word or field
+        if word in ("{", "<"):
+            messages.append(field)
+        elif word in ("}", ">") and messages[1:]:
+            field = messages.pop()  # In a list, the next message belongs to the same field.
+        else:
+            field = word or field
     if not heads:
-        raise OnnxlintError(f"{path}: it names no head tensor with {', '.join(fields)}")
+        outer = dict.fromkeys(field.partition(".")[0] for field in fields)
+        raise OnnxlintError(f"{path}: it names no head tensor with {', '.join(outer)}")
     return tuple(heads)
 
 

@@ -10,7 +10,7 @@ from onnxlint.files.payload import Array
 from onnxlint.graph.operands import reduced_axes
 
 from .layout import reshape_target
-from .max_pools import prime_factors, reach, require_agreed_divisor
+from .max_pools import prime_factors, require_agreed_divisor
 from .sums import divides_last
 
 
@@ -56,7 +56,7 @@ def mean_to_global_pool(node: Node, b: Builder) -> Value:
 def pool_to_global(node: Node, b: Builder) -> Value:
     """Restate a pool whose one window covers the whole plane as a global pool."""
     window, x = Window.of(node), node.inputs[0]
-    covers = math.prod(node.output.dims[2:]) == 1 and all(after >= 0 for _, after in reach(window))
+    covers = math.prod(node.output.dims[2:]) == 1 and all(after >= 0 for _, after in window.reach)
     if not covers or set(window.dilations) != {1}:
         raise Inapplicable("the window is not the whole plane")
     if any(window.pads) and node.param("count_include_pad"):
@@ -70,7 +70,7 @@ def factor_average_pool(node: Node, b: Builder) -> Value:
     window, x = Window.of(node), node.inputs[0]
     sizes = {*window.kernel, *window.strides, *window.extents}
     factors = prime_factors(window.kernel[0])
-    if len(sizes) > 1 or len(factors) < 2 or any(max(side) > 0 for side in reach(window)):
+    if len(sizes) > 1 or len(factors) < 2 or any(max(side) > 0 for side in window.reach):
         raise Inapplicable("the windows do not tile the input")
     for factor in factors:
         step = (factor,) * len(window.kernel)
@@ -85,7 +85,7 @@ def _sum_windows(b: Builder, window: Window, x: Value, factor: float) -> Value:
         kernel_shape=window.kernel,
         strides=window.strides,
         dilations=window.dilations,
-        pads=tuple(max(side[end], 0) for end in (0, 1) for side in reach(window)),
+        pads=tuple(max(side[end], 0) for end in (0, 1) for side in window.reach),
         group=x.dim(1),
     )
 

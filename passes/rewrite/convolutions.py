@@ -64,7 +64,7 @@ def _conv(node: Node, b: Builder, x: Value, weight: Value, **changes: Any) -> Va
     return b.Conv(x, weight, bias, **own | changes)
 
 
-def _planar(node: Node) -> Window:
+def planar(node: Node) -> Window:
     if len((window := Window.of(node)).kernel) != 2:
         raise Inapplicable("it is not 2-D")
     return window
@@ -139,7 +139,7 @@ _LIFTED = (("dilations", 1), ("output_padding", 0))
 @rewrite("pad-kernel", "Conv", fidelity=Fidelity.ROUNDING)
 def pad_kernel(node: Node, b: Builder) -> Value:
     """Surround the kernel with zeros up to the next odd size, and pad the input to match."""
-    window, weight = _planar(node), node.inputs[1]
+    window, weight = planar(node), node.inputs[1]
     odd = tuple(size | 1 for size in window.kernel)
     sizes = dict.fromkeys((odd, (max(odd),) * 2, (max(3, *odd),) * 2))
     kernel = b.choose([size for size in sizes if size != window.kernel])
@@ -167,7 +167,7 @@ def split_conv_stride(node: Node, b: Builder) -> Value:
 
     A 1x1 kernel reads none of those, so there they are dropped first.
     """
-    window, x = _planar(node), node.inputs[0]
+    window, x = planar(node), node.inputs[0]
     only_skips = window.kernel == (1, 1) and not any(window.pads) and window.strides != (1, 1)
     if only_skips and b.choose((True, False), first_legal=True):
         return _conv(node, b, subsample(b, x, window.strides), node.inputs[1], strides=(1, 1))
@@ -180,25 +180,13 @@ def split_conv_stride(node: Node, b: Builder) -> Value:
     return subsample(b, y, [stride // step for stride in window.strides])
 
 
-@rewrite("pad-before-conv", "Conv", fidelity=Fidelity.ROUNDING)
-def pad_before_conv(node: Node, b: Builder) -> Value:
-    """Move padding that is too wide, or wider in front than behind, into a Pad node."""
-    pads = _planar(node).pads
-    if not any(pads):
-        raise Inapplicable("it has no padding")
-    even = tuple(map(min, pads[:2], pads[2:])) * 2
-    kept = b.choose([own for own in dict.fromkeys((even, (0, 0, 0, 0))) if own != pads])
-    x = zero_pad(b, node.inputs[0], [all_ - own for all_, own in zip(pads, kept, strict=True)])
-    return _conv(node, b, x, node.inputs[1], pads=kept)
-
-
 @rewrite("conv-on-blocks", "Conv", fidelity=Fidelity.ROUNDING)
 def conv_on_blocks(node: Node, b: Builder) -> Value:
     """Fold each s x s block of a strided Conv's input into channels, and divide the stride by s.
 
     An 11x11 kernel of stride 4 becomes a 3x3 one, for hardly more arithmetic.
     """
-    window, (x, weight) = _planar(node), node.inputs[:2]
+    window, (x, weight) = planar(node), node.inputs[:2]
     stride = window.strides[0]
     is_plain = window.strides[1] == stride and window.dilations == (1, 1)
     if not is_plain or stride == 1 or window.kernel == (1, 1) or node.param("group") != 1:
@@ -228,7 +216,7 @@ def conv_on_blocks(node: Node, b: Builder) -> Value:
 @rewrite("tile-kernel", "Conv", fidelity=Fidelity.ROUNDING, last_resort=True)
 def tile_kernel(node: Node, b: Builder) -> Value:
     """Cut a large kernel into tiles, convolve a shifted input with each, and add the results."""
-    window, weight = _planar(node), node.inputs[1]
+    window, weight = planar(node), node.inputs[1]
     # The fewest tiles that a target accepts: halves, thirds, and so on down to 3x3.
     longest = max(window.kernel)
     sizes = dict.fromkeys(max(-(-longest // parts) | 1, 3) for parts in range(2, 9))

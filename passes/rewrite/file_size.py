@@ -21,6 +21,21 @@ def strip_doc_strings(fixer: Fixer, problems: list[Problem]) -> None:
     fixer.record("strip-doc-strings", detail=byte_size(fixer.model.debug_text.size))
 
 
+@model_rewrite("inline-weights", fixes="external-data", stage=Stage.FINISH, keeps_verdicts=True)
+def inline_weights(fixer: Fixer, problems: list[Problem]) -> None:
+    """Store the weights in the model's own file, for a toolchain that reads no other.
+
+    `--external-data never` does so for any target.
+    """
+    if all(problem.key != "unread" for problem in problems):
+        return
+    proto, weights = export_model(fixer.model), fixer.model.weights
+    if serialized_size(proto, weights) + weights.external_size(proto) > reader.PROTOBUF_LIMIT:
+        raise Declined("with its weights the model would be over protobuf's 2 GiB")
+    fixer.model.inlines_weights = True
+    fixer.record("inline-weights")
+
+
 # Last, since every other change moves the size.
 @model_rewrite("externalize-weights", fixes="model-too-large", stage=Stage.FINISH, priority=-1)
 def externalize_weights(fixer: Fixer, problems: list[Problem]) -> None:

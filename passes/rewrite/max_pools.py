@@ -10,25 +10,11 @@ from .layout import around, subsample, with_attributes
 _MOST_COPIES = 1024
 
 
-def reach(window: Window) -> list[tuple[int, int]]:
-    """How far the windows stick out before and after each axis, `ceil_mode` included.
-
-    It is negative where the last window stops short of the input's end.
-    """
-    x, y = window.node.inputs[0], window.node.output
-    return [
-        (before, (y.dim(axis) - 1) * stride + extent - before - x.dim(axis))
-        for axis, (before, stride, extent) in enumerate(
-            zip(window.pads, window.strides, window.extents, strict=False), 2
-        )
-    ]
-
-
 def require_agreed_divisor(window: Window) -> None:
     """onnxruntime and onnx's reference count a dilated window's overhang differently."""
     if window.node.param("count_include_pad") and set(window.dilations) != {1}:
         own = window.pads[len(window.kernel) :]
-        if any(after > pad for (_, after), pad in zip(reach(window), own, strict=True)):
+        if any(after > pad for (_, after), pad in zip(window.reach, own, strict=True)):
             raise Declined("runtimes disagree on the divisor of its last window")
 
 
@@ -58,7 +44,7 @@ def ceil_mode_to_pads(node: Node, b: Builder) -> list[Value]:
     axes, own = len(window.kernel), window.pads
     pads = (
         *own[:axes],
-        *(max(side[1], old) for side, old in zip(reach(window), own[axes:], strict=True)),
+        *(max(side[1], old) for side, old in zip(window.reach, own[axes:], strict=True)),
     )
     changes = {"ceil_mode": None, "auto_pad": None, "pads": pads}
     if pads != own and node.param("count_include_pad"):
@@ -79,7 +65,7 @@ def cascade_max_pool(node: Node, b: Builder) -> Value:
     radius = window.kernel[0] // 2
     if window.kernel != (2 * radius + 1,) * 2 or window.dilations != (1, 1) or radius == 0:
         raise Inapplicable("the kernel is not a dense, odd square")
-    pads = [max(side[end], 0) for end in (0, 1) for side in reach(window)]
+    pads = [max(side[end], 0) for end in (0, 1) for side in window.reach]
     if max(pads) > radius:
         raise Inapplicable("the padding is wider than half the window")
     x, strides = node.inputs[0], window.strides
@@ -98,7 +84,7 @@ def factor_max_pool(node: Node, b: Builder) -> Value:
     tiles = window.kernel == window.strides and set(window.dilations) == {1}
     if len(window.kernel) != 2 or not (tiles or set(window.kernel) == {1}):
         raise Inapplicable("the windows overlap or leave gaps")
-    if any(before or after > 0 for before, after in reach(window)):
+    if any(before or after > 0 for before, after in window.reach):
         raise Inapplicable("the windows reach into padding")
     rows, columns = map(prime_factors, window.strides)
     steps: list[tuple[int, int]] = []
@@ -121,9 +107,9 @@ def max_pool_to_slices(node: Node, b: Builder) -> Value:
     Padding repeats the edge, which never changes a maximum and keeps the range of the values.
     """
     window, x = Window.of(node), node.inputs[0]
-    for axis, (before, after) in enumerate(reach(window), 2):
+    for axis, (before, after) in enumerate(window.reach, 2):
         taps, dilation = window.kernel[axis - 2], window.dilations[axis - 2]
-        x = _repeat_edges(b, x, axis, before, max(after, 0), dilation)
+        x = repeat_edges(b, x, axis, before, max(after, 0), dilation)
         covered = 1
         while covered < taps:
             shift = min(covered, taps - covered) * dilation
@@ -134,7 +120,7 @@ def max_pool_to_slices(node: Node, b: Builder) -> Value:
     return x
 
 
-def _repeat_edges(b: Builder, x: Value, axis: int, before: int, after: int, dilation: int) -> Value:
+def repeat_edges(b: Builder, x: Value, axis: int, before: int, after: int, dilation: int) -> Value:
     """Pad with the nearest cells that the same window reads anyway."""
     size = x.dim(axis)
     if (before or after) and size < dilation:

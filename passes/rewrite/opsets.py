@@ -29,11 +29,18 @@ def convert_opset(fixer: Fixer, problems: list[Problem]) -> None:
     that the opset lacks is spelled out.
     """
     model = fixer.model
-    old, new = model.opset, fixer.target.rules["opset-version"].destination(model.opset)
+    old = model.opset
     nodes = [node for node in model.graph.walk() if node.domain == ""]
     if any(node.expansion for node in model.graph.walk()):
         raise Declined("the model's functions must be inlined first")
-    drafts = [draft for node in nodes if (draft := _draft(fixer, node, new))]
+    opsets = fixer.target.rules["opset-version"].destinations(old)
+    for new in opsets:
+        try:
+            drafts = [draft for node in nodes if (draft := _draft(fixer, node, new))]
+            break
+        except Declined:
+            if new == opsets[-1]:
+                raise
     for draft in drafts:
         if all(node in node.graph for node in draft.involved):
             fixer.commit(draft)

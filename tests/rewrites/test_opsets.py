@@ -25,7 +25,7 @@ def opset_of(model):
 
 def test_tidl_gets_an_opset_and_an_ir_version_that_it_loads():
     fixed = fix_and_verify(build(X, "y = Relu (x)", opset=22, ir=10)).model
-    assert (opset_of(fixed), fixed.ir_version) == (19, 9)
+    assert (opset_of(fixed), fixed.ir_version) == (18, 9)
 
 
 @pytest.mark.parametrize("to", [9, 11, 13, 17, 19])

@@ -28,7 +28,7 @@ def rules(model, target="tidl", **options):
         ("11.00", "11.0"),
         ("11_01_06_00", "11.1"),
         ("11.02", "11.2"),
-        ("11_02_17_00", "11.2"),
+        ("11_02_17_00", "11.2.13"),
     ],
 )
 def test_a_release_goes_by_any_of_its_spellings(spelling, release):

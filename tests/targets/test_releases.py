@@ -1,0 +1,79 @@
+"""Which release's table a spelling gets, and what the report says of that."""
+
+import json
+
+import pytest
+
+from onnxlint.errors import OnnxlintError
+from onnxlint.tables.files import locate
+
+from helpers import build, check, cli, findings, save
+
+ROUND = build("float[1, 4, 8, 8] x", "[round] y = Round(x)")
+SELU = build("float[1, 4, 8, 8] x", "[selu] y = Selu(x)")
+RELU_20 = build("float[1, 4, 8, 8] x", "y = Relu(x)", opset=20, ir=9)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "release", "is_own"),
+    [
+        ("11.2", "11.2", True),
+        ("11.02", "11.2", True),
+        ("11_02_04_00", "11.2", True),
+        ("11_02_07_00", "11.2", False),
+        ("11_02_13_00", "11.2.13", True),
+        ("11.02.17.00", "11.2.13", True),
+        ("11_02_18_00", "11.2.13", False),
+        ("10_00_02_00", "10.0", False),
+    ],
+)
+def test_a_patch_gets_the_table_before_it_and_says_so(spelling, release, is_own):
+    result = check(RELU_20, f"tidl@{spelling}")
+    assert result.release == release
+    said = [note for note in result.notes if "no table of its own" in note]
+    assert [f"TIDL {release}," in note for note in said] == [True] * (not is_own)
+
+
+def test_a_series_without_a_table_is_refused():
+    with pytest.raises(OnnxlintError, match="has no release"):
+        locate("tidl@11_03_00_00")
+
+
+@pytest.mark.parametrize("model", [ROUND, RELU_20])
+def test_a_finding_that_the_default_decides_says_once_how_to_name_a_release(model):
+    assert findings(model, "tidl@11_02_17_00") == []
+    result = check(model, "tidl")
+    assert "TIDL 11.2.13 accepts" in result.findings[0].message
+    assert str(result).count("Name your own") == 1
+    assert check(model, "tidl@11.0").notes == []
+
+
+def test_a_finding_of_every_release_does_not():
+    assert findings(SELU) and check(SELU).notes == []
+
+
+def test_a_baseline_from_before_the_patch_had_a_table_still_matches(tmp_path):
+    model, baseline = save(SELU, tmp_path / "model.onnx"), tmp_path / "baseline.json"
+    entry = {"path": "model.onnx", "target": "tidl@11.2", "rule": "unsupported-op", "node": "selu"}
+    entry["check"] = check(SELU, "tidl@11.2").findings[0].identity[2]
+    baseline.write_text(json.dumps({"baseline_version": 1, "findings": [entry]}))
+    call = "check", model, "-t", "tidl@11_02_17_00", "--fail-on", "warning"
+    assert (cli(*call).status, cli(*call, "--baseline", baseline).status) == (1, 0)
+
+
+@pytest.mark.parametrize("change", ["false", '{ severity = "advice" }'])
+def test_a_table_that_changes_a_row_which_the_patch_dropped_still_opens(tmp_path, change):
+    table = tmp_path / "board.toml"
+    table.write_text(
+        f'format = 1\nextends = "tidl@11_02_17_00"\nops.Cast.require.position = {change}'
+    )
+    assert findings(ROUND, table) == []
+
+
+def test_old_firmware_brings_limits_back():
+    model = build("float[1, 4, 8, 8] x, float[1, 4, 8, 8] z", "[sub] y = Sub(x, z)")
+    for version, found in (("10_01_04_00", [("sub", "firmware")]), ("10.1.6", [])):
+        options = {"advanced_options:c7x_firmware_version": version, "model_type": "OD"}
+        assert findings(model, "tidl@11.2", options) == found
+    with pytest.raises(OnnxlintError, match="takes a version such as"):
+        check(model, "tidl", {"c7x_firmware_version": "newest"})
