@@ -68,12 +68,31 @@ _TOUCHY_OPS = "Floor Ceil Round Cast< Greater Equal ArgMax Hardmax Log( Sqrt Whe
 TOUCHY = [step for step in STEPS if any(op in step for op in _TOUCHY_OPS)]
 """Steps that show up a change in the last digit, or a NaN. Most graphs end in one."""
 
+_FOR_INTEGERS = """Abs( Neg( Sign( Add( Sub( Mul( Max( Min( Pow( MatMul( Clip( Where( CumSum(
+    Concat< Pad( Transpose< Trilu( ReduceSum( ReduceMean( ReduceL1( ArgMax<""".split()
+INTEGER_STEPS = [step for step in STEPS if any(f" {op}" in step for op in _FOR_INTEGERS)]
+INTEGER_STEPS = [step for step in INTEGER_STEPS if not re.search("Is[IN]|Div|Resize|Loop|If", step)]
+INTEGER_STEPS += ["Y = Div(A, seven)", "Y = Mod(A, seven)", "Y = Mod<fmod=1>(A, seven)"]
+INTEGER_STEPS += ["T = Cast<to=1>(A) Tf = Div(T, third) Y = CastLike(Tf, A)"]
+# Attention's first lines, with and without the guard for a row that is wholly masked.
+MASKED = "scores = MatMul(x, matrix) masked = Add(scores, mask) "
+MASKED = (
+    MASKED + "first = Softmax(masked)",
+    MASKED + "p = Softmax(masked) bad = IsNaN(p) first = Where(bad, nothing, p)",
+    "keep = Greater(mask, floor) first = Where(keep, x, nothing)",
+)
+_TYPES = {np.float32: "float", np.float16: "float16", np.int32: "int32"}
+
 
 def _constants(rng, dtype):
     def noise(*shape):
-        return rng.standard_normal(shape).astype(dtype)
+        return (rng.standard_normal(shape) * (3 if dtype == np.int32 else 1)).astype(dtype)
 
     return {
+        "seven": np.array(7, dtype),
+        "third": 1 / 3,
+        "nothing": np.array(0, dtype),
+        "floor": np.array(-1, dtype),
         "last": [3],
         "three": 3,
         "shape": list(SHAPE),
@@ -95,24 +114,29 @@ def _constants(rng, dtype):
     }
 
 
-def random_graph(seed, length=6, dtype=np.float32, every_tensor=True):
+def random_graph(seed, length=6, dtype=np.float32, every_tensor=True, masked=False):
     """Inputs `x`, `image` (uint8) and `flag`. The outputs are all steps' results, or the last."""
-    rng, kind = np.random.default_rng(seed), "float16" if dtype == np.float16 else "float"
-    constants, tensors, lines = _constants(rng, dtype), ["x", "pixels"], []
+    rng, kind, is_whole = np.random.default_rng(seed), _TYPES[dtype], dtype == np.int32
+    constants, tensors = _constants(rng, dtype), ["pixels", "first"] if masked else ["x", "pixels"]
+    lines = [MASKED[seed % len(MASKED)]] if masked else []
+    numbers = [n for n in NUMBERS if abs(n) < 2**31] if is_whole else NUMBERS
     for index in range(length):
         names = {"Y": f"y{index}", "T": f"t{index}", "K": f"k{index}", "L": f"l{index}"}
         names |= {"A": tensors[-1] if rng.random() < 0.7 else rng.choice(tensors)}
         names |= {"B": rng.choice(tensors)}
         with np.errstate(over="ignore"):
-            constants |= {names[n]: np.array(rng.choice(NUMBERS)).astype(dtype) for n in "KL"}
+            constants |= {names[n]: np.array(rng.choice(numbers)).astype(dtype) for n in "KL"}
         steps = TOUCHY if index == length - 1 and rng.random() < 0.6 else STEPS
+        steps = INTEGER_STEPS if is_whole else steps
         step = steps[rng.integers(len(steps))].replace("TYPE", kind).replace("'", '"')
         lines.append(_named(step, names))
         tensors.append(names["Y"])
     body = "pixels = CastLike(image, x) " + " ".join(lines)
     outputs = ", ".join(f"{kind}[1,4,4,4] {name}" for name in tensors[2 if every_tensor else -1 :])
-    signature = f"{kind}[1,4,4,4] x, uint8[1,4,4,4] image, bool flag => {outputs}"
-    return build(signature, body, 20, 9, **{n: c for n, c in constants.items() if n in body})
+    inputs = f"{kind}[1,4,4,4] x, uint8[1,4,4,4] image, bool flag"
+    inputs += f", {kind}[1,4,4,4] mask" if masked else ""
+    used = {name: constant for name, constant in constants.items() if name in body}
+    return build(f"{inputs} => {outputs}", body, 20, 9, **used)
 
 
 def _named(step, names):
@@ -122,7 +146,7 @@ def _named(step, names):
 def corner_inputs(seed, dtype=np.float32):
     rng = np.random.default_rng(seed)
     noise, whole = rng.standard_normal(SHAPE), rng.integers(-8, 17, SHAPE)
-    huge, tiny = (500, 1e-3) if dtype == np.float16 else (1e8, 1e-20)
+    huge, tiny = {np.float16: (500, 1e-3), np.int32: (1e3, 0)}.get(dtype, (1e8, 1e-20))
     floats = (noise, whole, whole / 2, np.zeros(SHAPE), np.full(SHAPE, 3), 30 * noise, huge * noise)
     floats += (tiny * noise, noise + 100, abs(noise), -abs(noise))
     images = (rng.integers(0, 256, SHAPE), np.full(SHAPE, 255), np.zeros(SHAPE), whole % 3)

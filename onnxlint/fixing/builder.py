@@ -21,7 +21,6 @@ Operand = Value | float
 
 # No rewrite of a real model comes near these, and beyond them one could exhaust the machine.
 MAX_NODES = 5000
-NO_STATIC_SHAPE = "its shapes must be static first"
 MAX_FILLED = 1 << 24
 
 
@@ -144,7 +143,7 @@ class Builder:
     ) -> list[Value]:
         """Add a node with an output for each true entry of `outputs`."""
         if not self.may_add_nodes:
-            raise Declined(NO_STATIC_SHAPE)
+            raise Declined("its nodes would have no static shape either")
         if (schema := self.schema(op_type)) is None:
             raise Declined(f"opset {self.opset} has no {op_type}")
         if len(self.nodes) >= MAX_NODES + 8 * len(self.involved):

@@ -8,13 +8,13 @@ from itertools import groupby
 from onnxlint.checking.analysis import Analysis
 from onnxlint.checking.problem import Problem
 from onnxlint.errors import first_line
-from onnxlint.fixing.builder import NO_STATIC_SHAPE, Builder, Declined, Inapplicable
+from onnxlint.fixing.builder import Builder, Declined, Inapplicable
 from onnxlint.fixing.draft import Draft
 from onnxlint.fixing.drafting import build_draft
 from onnxlint.fixing.price import added_macs, added_nodes, growth, price, too_dear
 from onnxlint.fixing.refusals import NeedsFlag, NoLegalForm, TooLong
 from onnxlint.graph.inference import Inference
-from onnxlint.graph.ir import Node
+from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.operator_inference import signature
 from onnxlint.registry import ANY_OP, Fidelity, Rewrite, Stage, registry
 from onnxlint.settings import CheckSettings
@@ -86,13 +86,14 @@ class Search:
         severities = {problem.severity for problem in problems if not problem.muted}
         # For advice alone, a draft must leave nothing to advise, or rewrites could go in circles.
         strict = is_lowering and attempt.opset == node.opset and {"advice"}.issuperset(severities)
-        must_vanish = _follows_open_shape(node, problems)
+        dynamic = _dynamic_operand(node, problems)
         attempt.dead_ends = set()
-        draft = self._best(node, _Level(attempt, strict, must_vanish=must_vanish))
+        draft = self._best(node, _Level(attempt, strict, must_vanish=dynamic is not None))
         if draft is None and "error" in severities and attempt.stage == Stage.LOWER:
             draft = self._best(node, _Level(attempt, strict, lenient=True))
-        if draft is None and must_vanish:
-            attempt.refusals = {"": Declined(NO_STATIC_SHAPE), **attempt.refusals}
+        if draft is None and dynamic is not None:
+            refusal = Declined(f"'{dynamic.name}' has no static shape")
+            attempt.refusals = {"": refusal, **attempt.refusals}
         return draft
 
     def tiers(self, op: str, stage: Stage) -> list[list[Rewrite]]:
@@ -253,12 +254,12 @@ class Search:
             return self.best(neighbour, Attempt(neighbour.opset)) is not None
 
 
-def _follows_open_shape(node: Node, problems: list[Problem]) -> bool:
-    """Whether it is refused for a dynamic shape that it passes on. Unrolling may end one."""
-    if node.output.is_static or any(node.subgraphs()):
-        return False
+def _dynamic_operand(node: Node, problems: list[Problem]) -> Value | None:
+    """The input for whose open shape a node is refused, if its result's is bound to be open too."""
     is_refused = any(p.muted and p.effect in ("fallback", "reject") for p in problems)
-    return is_refused and not all(value.is_static for value in node.inputs if value)
+    if not is_refused or node.output.is_static or any(node.subgraphs()):
+        return None
+    return next((value for value in node.inputs if value and not value.is_static), None)
 
 
 def _relevance(refusal: Declined) -> int:

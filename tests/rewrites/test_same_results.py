@@ -1,24 +1,31 @@
 """Random graphs give the same results after `fix --no-verify`, on inputs from the corners."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
-from value_graphs import corner_inputs, random_graph, session_of
+from onnx.helper import make_tensor_value_info
+from value_graphs import SHAPE, corner_inputs, random_graph, session_of
 
 from helpers import LONG, fix
 
-GRAPHS = 600 if LONG else 12
+GRAPHS = 100 if LONG else 2
+TARGETS = ["tidl", "ipu", "ascend", "rknn", "qnn"]
 
 
 def nudged(feeds, dtype):
     """The same inputs but for the last digits of `x`, whose whole numbers and halves stay."""
-    x = feeds["x"]
+    if (x := feeds["x"]).dtype.kind != "f":
+        return feeds
     rng = np.random.default_rng(0)
     moved = x * (1 + 4 * np.finfo(dtype).eps * rng.standard_normal(x.shape))
     return feeds | {"x": np.where(2 * x % 1 == 0, x, moved).astype(dtype)}
 
 
 def differs(expected, actual, dtype):
+    if expected.shape != actual.shape or dtype == np.int32:
+        return not np.array_equal(expected, actual)
     share = 2e-2 if dtype == np.float16 else 1e-3
     expected, actual = expected.astype(np.float64), actual.astype(np.float64)
     scale = np.median(abs(expected[np.isfinite(expected)])) if np.isfinite(expected).any() else 0
@@ -51,25 +58,85 @@ def is_defined(model, feeds):
     return True
 
 
-def mismatch(seed, target, dtype=np.float32):
-    model = random_graph(seed, length=4, dtype=dtype, every_tensor=False)
-    if (original := session_of(model)) is None:
-        return None
+def as_it_is(model):
+    return lambda feeds, fixed: feeds
+
+
+def with_masks(model):
+    """Masks of 0 and -inf, whose first row is wholly masked."""
+    mask = np.where(np.random.default_rng(0).random(SHAPE) < 0.3, -np.inf, 0).astype(np.float32)
+    mask[0, 0, 0] = -np.inf
+    return lambda feeds, fixed: feeds | {"mask": mask}
+
+
+def with_defaults(model):
+    """Each number becomes an input with a default, which is replaced unless `fix` froze it."""
+    numbers = [tensor for tensor in model.graph.initializer if re.match(r"[kl]\d", tensor.name)]
+    model.graph.input.extend(make_tensor_value_info(t.name, t.data_type, []) for t in numbers)
+    others = {t.name: np.array([0, -2, 0.5][n % 3], np.float32) for n, t in enumerate(numbers)}
+    return lambda feeds, fixed: (
+        feeds | {info.name: others[info.name] for info in fixed.graph.input if info.name in others}
+    )
+
+
+def with_stale_shapes(model):
+    """The batch is open, though every other shape in the file says that it is 1."""
+    for info in model.graph.input[:2]:
+        info.type.tensor_type.shape.dim[0].dim_param = "batch"
+    return lambda feeds, fixed: (
+        feeds
+        | {n: np.concatenate([feeds[n], feeds[n][..., ::-1], feeds[n]]) for n in ("x", "image")}
+    )
+
+
+KINDS = {
+    "float32": (np.float32, as_it_is),
+    "float16": (np.float16, as_it_is),
+    "integers": (np.int32, as_it_is),
+    "masks": (np.float32, with_masks),
+    "defaults": (np.float32, with_defaults),
+    "stale shapes": (np.float32, with_stale_shapes),
+}
+
+
+def without_shapes(model):
+    """onnxruntime trusts the declared shapes when it shares buffers."""
+    bare = onnx.ModelProto.FromString(model.SerializeToString())
+    for info in (*bare.graph.value_info, *bare.graph.output):
+        info.type.tensor_type.ClearField("shape")
+    return bare
+
+
+def mismatch(seed, target, kind):
+    """None if the fixed model computes the same, and False if that cannot be told."""
+    dtype, prepare = KINDS[kind]
+    model = random_graph(seed, 4, dtype, every_tensor=False, masked=kind == "masks")
+    vary = prepare(model)
+    if (original := session_of(bare := without_shapes(model))) is None:
+        return False
     fixed = fix(model, target, verify=False)
     assert not [skip for skip in fixed.result.fix.skipped if "it raised" in skip.reason]
     if "AveragePool" in fixed.ops and not any("pool" in name for name in fixed.rewrites):
-        return None  # Only restated, but onnxruntime sums in another order below opset 19.
-    if (rewritten := session_of(fixed.model)) is None:
-        return None if dtype == np.float16 else "it does not load"
-    for index, feeds in enumerate(corner_inputs(seed, dtype)):
-        [expected], [actual] = original.run(None, feeds), rewritten.run(None, feeds)
-        if differs(expected, actual, dtype) and is_defined(model, feeds):
+        return False  # Only restated, but onnxruntime sums in another order below opset 19.
+    if (rewritten := session_of(without_shapes(fixed.model))) is None:
+        return "it does not load"
+    for index, feeds in enumerate(vary(feeds, fixed.model) for feeds in corner_inputs(seed, dtype)):
+        try:
+            [expected] = original.run(None, feeds)
+        except Exception:  # A step may take no other batch.
+            assert kind == "stale shapes"
+            return False
+        [actual] = rewritten.run(None, feeds)
+        if differs(expected, actual, dtype) and is_defined(bare, feeds):
             [other] = original.run(None, nudged(feeds, dtype))
             if not differs(expected, other, dtype):  # Else the model itself is ill-conditioned.
                 return index, sorted(fixed.rewrites)
     return None
 
 
-@pytest.mark.parametrize("target", ["tidl", "ipu", "ascend"])
-def test_an_unverified_fix_computes_the_same(target):
-    assert {seed: found for seed in range(GRAPHS) if (found := mismatch(seed, target))} == {}
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_unverified_fix_computes_the_same(kind):
+    runs = enumerate(TARGETS * GRAPHS)
+    found = {(seed, target): mismatch(seed, target, kind) for seed, target in runs}
+    assert {run: fault for run, fault in found.items() if fault} == {}
+    assert sum(fault is None for fault in found.values()) >= len(found) / 3
