@@ -76,12 +76,6 @@ def constants_fit_int32(node: Node) -> bool:
     )
 
 
-@measure("repeated-axis-count", "the number of repeated axes", shallow=True)
-def repeated_axis_count(node: Node) -> int:
-    """How many of a Tile's repeats are not 1."""
-    return sum(times != 1 for times in node.param("repeats"))
-
-
 @measure("indices-within-data", "whether the indices are no larger than the data", shallow=True)
 def indices_within_data(node: Node) -> bool:
     """Whether no axis of a GatherElements' indices is longer than the data's."""
