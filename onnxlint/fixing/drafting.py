@@ -32,7 +32,7 @@ def build_draft(node: Node, rewrite: Rewrite, b: Builder, analysis: Analysis) ->
         if rewrite.stage != Stage.FOLD:
             missed = overlooked(node, b.read, b.nodes)
             _note_numerics(node, rewrite, b, results)
-        has_scales = requantize(b, results)
+        has_scales = requantize(b, results) or analysis.target.table.mixes_precisions
         draft = Draft(node, rewrite, b, results)
         if missed is not None:
             raise Declined(f"it does not handle {missed}")

@@ -11,6 +11,8 @@ from onnx import GraphProto, NodeProto, TensorProto, TypeProto, ValueInfoProto
 
 from onnxlint.files.payload import Array
 from onnxlint.graph.schemas import (
+    TWIN_OPS,
+    TWIN_OPSET,
     Schema,
     canonical_domain,
     decode_attribute,
@@ -225,9 +227,11 @@ class Node:
         self.proto, self.opset, self.graph = proto, opset, graph
         self.name, self.op_type = text(proto.name), text(proto.op_type)
         self.domain = canonical_domain(text(proto.domain))
-        self.op = f"{self.domain}::{self.op_type}" if self.domain else self.op_type
-        """The operator, with its domain unless that is the default one."""
+        self.op = self.written_op
+        """The operator, with its domain unless that is the default one or it is ONNX's twin."""
         self.schema: Schema | None = schema_of(self.op_type, opset, self.domain)
+        if self.op in TWIN_OPS and opset:
+            self.op, self.schema = self.op_type, schema_of(self.op_type, TWIN_OPSET)
         self.attrs: dict[str, Any] = {a.name: decode_attribute(a) for a in proto.attribute}
         self.attribute_bytes: tuple[bytes, ...] | None = None
         """The attributes in a form that can be compared, once `signature` has needed it."""
@@ -244,6 +248,11 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.label}>"
+
+    @property
+    def written_op(self) -> str:
+        """The operator, with its domain unless that is the default one."""
+        return f"{self.domain}::{self.op_type}" if self.domain else self.op_type
 
     @property
     def label(self) -> str:

@@ -49,10 +49,12 @@ def _may_decide_shape(node: Node, data: Tensor) -> bool:
 
 def infer_operator(node: Node, schema: Schema) -> Inferred:
     proto = _anonymous(node)
-    opsets = [helper.make_opsetid(node.domain, node.opset)]
+    proto.domain = domain = schema.definition.domain
+    opset = node.opset if domain == node.domain else schema.since
+    opsets = [helper.make_opsetid(domain, opset)]
     try:
         context = onnx.checker.C.CheckerContext()
-        context.ir_version, context.opset_imports = onnx.IR_VERSION, {node.domain: node.opset}
+        context.ir_version, context.opset_imports = onnx.IR_VERSION, {domain: opset}
         onnx.checker.check_node(proto, context)
         if node.bodies or not all(is_typed(value) for value in node.inputs if value):
             return Inferred()
@@ -92,7 +94,7 @@ def _as_onnx_reads_it(node: Node, value: Value) -> Array:
 
 def _anonymous(node: Node) -> NodeProto:
     """The node without its names, its bodies' contents or its large tensors."""
-    proto = NodeProto(op_type=node.op_type, domain=node.domain)
+    proto = NodeProto(op_type=node.op_type)
     proto.input.extend(f"input{i}" if value else "" for i, value in enumerate(node.inputs))
     proto.output.extend(f"output{i}" if value else "" for i, value in enumerate(node.outputs))
     proto.attribute.extend(node.proto.attribute)

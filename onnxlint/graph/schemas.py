@@ -7,6 +7,9 @@ from typing import Any, cast
 from onnx import AttributeProto, defs, helper
 
 STANDARD_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview.training", "ai.onnx.preview")
+# onnxruntime's quantizer writes these for 16 bits. They are what ONNX's own became at this opset.
+TWIN_OPS = ("com.microsoft::QuantizeLinear", "com.microsoft::DequantizeLinear")
+TWIN_OPSET = 21
 
 
 def canonical_domain(domain: str) -> str:

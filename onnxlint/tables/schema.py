@@ -63,6 +63,8 @@ class Requirement(Fact, kw_only=True):
     rule: str | None = None
     message: str | None = None
     note: str | None = None
+    after_placement: bool = False
+    """Whether a node escapes this `reject` by falling back for another row."""
 
     @property
     def own_rule(self) -> str | None:
@@ -127,6 +129,8 @@ class Table(Section, kw_only=True):
     freezes_defaults: bool = False
     folds_constants: bool = False
     """Whether the toolchain folds constants before it looks at nodes."""
+    mixes_precisions: bool = False
+    """Whether a quantized model may have float nodes, so that a new tensor needs no scale."""
     prefer: list[str] = []
     effects: dict[Effect, str] = {}
     sources: dict[str, Source] = {}

@@ -43,7 +43,7 @@ Rule(
 @RULE.on_node
 def _check(node: Node, rule: Constraints, analysis: Analysis) -> Iterator[Problem]:
     target = analysis.target
-    own = target.rows.get(node.op)
+    own = target.rows.get(node.written_op)
     if own is None and ("unsupported-op" in target.rules or node.op == "Constant"):
         return  # One cause, one finding.
     kind = _kind(node)
@@ -68,7 +68,8 @@ def _check(node: Node, rule: Constraints, analysis: Analysis) -> Iterator[Proble
         # A doubt about a node that is refused anyway helps nobody, and the CPU computes it right.
         is_on_cpu = any(problem.effect == "fallback" for problem in found)
         moot = ("unverified", "slow", "miscompile") if is_on_cpu else ("unverified", "slow")
-        yield from (problem for problem in found if problem.effect not in moot)
+        late = {row.name for row, _ in rows if is_on_cpu and row.requirement.after_placement}
+        yield from (p for p in found if p.effect not in moot and p.key not in late)
         return
     yield from found
     if gap is not None and not any(problem.is_serious for problem in found):

@@ -51,7 +51,7 @@ RULE = Rule("unsupported-op", __doc__, Unlisted, waived_when_fused=True)
 
 def is_listed(node: Node, target: Target) -> bool:
     """Whether the table, or the user through an option, says that the target has the operator."""
-    return node.op in target.rows or _is_extra(node, target)
+    return node.written_op in target.rows or _is_extra(node, target)
 
 
 def _is_extra(node: Node, target: Target) -> bool:
@@ -59,7 +59,7 @@ def _is_extra(node: Node, target: Target) -> bool:
     for entry in rule.also if rule else ():
         option = entry.removeprefix("option:")
         patterns = (entry,) if option == entry else target.options.get(option) or ()
-        if any(fnmatchcase(node.op, pattern.removeprefix("ai.onnx::")) for pattern in patterns):
+        if any(fnmatchcase(node.written_op, p.removeprefix("ai.onnx::")) for p in patterns):
             return True
     return False
 
@@ -74,17 +74,17 @@ def _versions(ranges: str) -> frozenset[int]:
 def _check(node: Node, rule: Unlisted, analysis: Analysis) -> Iterator[Problem]:
     target = analysis.target
     if is_listed(node, target) or node.op == "Constant":
-        if rule.opsets is not None and node.op in rule.opsets.ops:
+        if rule.opsets is not None and node.written_op in rule.opsets.ops:
             yield from _check_opset(node, rule.opsets, analysis)
         return
     if node.expansion is not None:
         message = f"{node.op_type} is a model-local function, which {target.title} does not list"
         yield analysis.problem(RULE.name, rule.functions or rule, message, "inline it", node)
         return
-    matches = (note for key, note in rule.ops.items() if fnmatchcase(node.op, key))
-    note = rule.ops.get(node.op) or next(matches, Note())
+    matches = (note for key, note in rule.ops.items() if fnmatchcase(node.written_op, key))
+    note = rule.ops.get(node.written_op) or next(matches, Note())
     usual = note.message or rule.message or f"{target.title} does not support {{op}}"
-    message = usual.replace("{op}", node.op)
+    message = usual.replace("{op}", node.written_op)
     help = "express it with supported operators, or move it out of the model"
     problem = analysis.problem(RULE.name, note.fact or rule, message, help, node)
     if node.schema is None and node.opset > (newest_opset(node.domain) or node.opset):
@@ -101,7 +101,7 @@ def _check(node: Node, rule: Unlisted, analysis: Analysis) -> Iterator[Problem]:
 
 
 def _check_opset(node: Node, rule: ExactOpsets, analysis: Analysis) -> Iterator[Problem]:
-    target, ranges = analysis.target, rule.ops[node.op]
+    target, ranges = analysis.target, rule.ops[node.written_op]
     limits = target.rules.get("opset-version")
     if limits is not None and limits.destination(node.opset) != node.opset:
         return  # The model's opset is the one cause.

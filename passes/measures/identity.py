@@ -6,7 +6,7 @@ from onnxlint.extend import Node, measure
 @measure("operator", "the operator", shallow=True)
 def operator(node: Node) -> str:
     """The operator, with its domain unless that is the default one."""
-    return node.op
+    return node.written_op
 
 
 @measure("opset", "the opset", shallow=True)

@@ -8,16 +8,13 @@ from .tensors import Key
 
 
 def dequantizer(value: Value) -> Node | None:
-    """The DequantizeLinear that makes a value. onnxruntime has one in its own domain too."""
-    source = value.producer
-    return source if source is not None and source.op_type == "DequantizeLinear" else None
+    return value.made_by("DequantizeLinear")
 
 
 def quantizers(value: Value) -> list[Node]:
     """The QuantizeLinear nodes that read a value, if nothing else does."""
     is_private = not value.is_output and all(
-        reader.op_type == "QuantizeLinear" and reader.input(0) is value
-        for reader in value.consumers
+        reader.op == "QuantizeLinear" and reader.input(0) is value for reader in value.consumers
     )
     return list(value.consumers) if is_private else []
 
@@ -25,7 +22,7 @@ def quantizers(value: Value) -> list[Node]:
 @measure("quantized", "whether it is quantized")
 def quantized(node: Node) -> bool:
     """Whether the node's float variables are all dequantized, and its float results quantized."""
-    if node.op_type in QDQ_OPS or not any(map(dequantizer, node.inputs)):
+    if node.op in QDQ_OPS or not any(map(dequantizer, node.inputs)):
         return False
     inputs = (value for value in node.inputs if is_float(value.dtype) and value.data is None)
     outputs = (value for value in node.outputs if is_float(value.dtype) and value.is_used)
@@ -39,14 +36,18 @@ def quantized_dtype(node: Node, key: Key) -> str | None:
     return dtype_name(source.input(0).dtype) if source else None
 
 
-@measure("quantized-output-dtype", "the quantized type of the output")
-def quantized_output_dtype(node: Node) -> str | None:
-    """The integer type that the first output is quantized to."""
-    return next((dtype_name(q.output.dtype) for q in quantizers(node.output)), None)
-
-
 @measure("per-channel", "whether input {} is quantized per channel")
 def per_channel(node: Node, key: Key) -> bool | None:
     """Whether a dequantized input has more than one scale."""
     source = dequantizer(node.input(key))
     return source.input(1).size > 1 if source else None
+
+
+@measure("symmetric", "whether input {} is quantized symmetrically")
+def symmetric(node: Node, key: Key) -> bool | None:
+    """Whether the zero point of a dequantized input lies in the middle of its type."""
+    if (source := dequantizer(node.input(key))) is None:
+        return None
+    name, zero = dtype_name(source.input(0).dtype), source.input(2)
+    middle = 1 << int(name[4:]) - 1 if name.startswith("uint") else 0
+    return bool((zero.array() == middle).all()) if zero else middle == 0

@@ -30,7 +30,7 @@ def place(rule: Waves, analysis: Analysis) -> Placement:
     graph, folds = list(analysis.model.graph), analysis.target.table.folds_constants
     gone = {node for node in graph if node.op == "Constant" or (folds and folds_away(node))}
     graph = [node for node in graph if node not in gone]
-    refused = set(filter(analysis.falls_back, graph))
+    refused = {node for node in graph if _falls_back(node, analysis)}
     nodes = [n for n in graph if n in refused or n.op not in rule.dropped_ops]
     hosts = _hosts(nodes, analysis)
 
@@ -44,13 +44,17 @@ def place(rule: Waves, analysis: Analysis) -> Placement:
                 groups[min(waves[owner] for owner in hosts.get(node, [node]))].append(node)
         subgraphs = [groups[wave] for wave in sorted(groups)]
         if on_cpu:  # A conversion on its own is not worth the trip.
-            subgraphs = [
-                group for group in subgraphs if group[1:] or group[0].op_type not in QDQ_OPS
-            ]
+            subgraphs = [group for group in subgraphs if group[1:] or group[0].op not in QDQ_OPS]
         cuts = _cuts(graph, subgraphs, refused, analysis)
         return Placement(nodes, subgraphs, cuts, without=without)
 
     return without(())
+
+
+def _falls_back(node: Node, analysis: Analysis) -> bool:
+    """A node with bodies goes to one device as a whole."""
+    inner = (member for body in node.subgraphs() for member in body.walk())
+    return any(map(analysis.falls_back, (node, *inner)))
 
 
 def _hosts(nodes: list[Node], analysis: Analysis) -> Hosts:
@@ -78,7 +82,7 @@ def _cuts(
     """The refused nodes on a way from one subgraph to another."""
     if not subgraphs[1:]:
         return []
-    behind = {node for group in subgraphs for node in group if node.op_type not in QDQ_OPS}
+    behind = {node for group in subgraphs for node in group if node.op not in QDQ_OPS}
     ahead = set(behind)
     for node in graph:
         if any(value.producer in behind for value in node.reads()):

@@ -54,6 +54,11 @@ def _is_lossless(source: int, middle: int) -> bool:
     )
 
 
+def truncated(b: Builder, x: Value) -> Value:
+    """Floats without their fractions."""
+    return b.Sub(b.Floor(b.Relu(x)), b.Floor(b.Relu(negate(b, x))))
+
+
 @rewrite("merge-casts", "Cast", stage=Stage.FUSE)
 def merge_casts(node: Node, b: Builder) -> Value:
     """Skip a type that holds every value of the one before; truncate floats without integers."""
@@ -68,7 +73,7 @@ def merge_casts(node: Node, b: Builder) -> Value:
     if _is_lossless(x.dtype, middle) and is_float(x.dtype) == is_float(middle):
         return x if x.dtype == dtype else b.Cast(x, **second.attrs)
     if x.dtype == dtype and is_float(dtype) and dtype_name(middle) in ("int32", "int64"):
-        return b.Sub(b.Floor(b.Relu(x)), b.Floor(b.Relu(negate(b, x))))
+        return truncated(b, x)
     raise Inapplicable("the type in the middle changes the values")
 
 

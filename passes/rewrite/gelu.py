@@ -30,7 +30,7 @@ def _gated(b: Builder, x: Value, odd: Value) -> Value:
     return b.Mul(b.Mul(x, b.Add(odd, 1.0)), 0.5)
 
 
-def _erf_gelu(b: Builder, x: Value) -> Value:
+def erf_gelu(b: Builder, x: Value) -> Value:
     return _gated(b, x, b.Erf(b.Div(x, math.sqrt(2))))
 
 
@@ -39,7 +39,7 @@ def expand_gelu(node: Node, b: Builder) -> Value:
     """Write x * (erf(x / sqrt(2)) + 1) * 0.5, or the tanh formula where the node asks for it."""
     x = node.inputs[0]
     if node.param("approximate") != "tanh":
-        return _erf_gelu(b, x)
+        return erf_gelu(b, x)
     slope = math.sqrt(2 / math.pi)
     inner = b.Mul(x, b.Add(b.Mul(b.trust(b.Mul(x, x)), 0.044715 * slope), slope))
     return _gated(b, x, b.Tanh(b.trust(inner)))  # Tanh is flat long before they overflow.
@@ -50,7 +50,7 @@ def tanh_gelu_to_erf(node: Node, b: Builder) -> Value:
     """Use the erf formula for the tanh one. It is one fused layer, and up to 0.0005 away."""
     if node.param("approximate") != "tanh":
         raise Inapplicable("it is the erf form already")
-    return _erf_gelu(b, node.inputs[0])
+    return erf_gelu(b, node.inputs[0])
 
 
 class _Scaled(Either):
@@ -105,5 +105,5 @@ def _respell(node: Node, b: Builder, tolerance: float) -> Value:
         raise Inapplicable("it is no part of a GELU")
     match = next((match for match in matches if total(match) == 1), matches[-1])
     b.involve(*match.nodes)
-    y = _erf_gelu(b, match[_X])
+    y = erf_gelu(b, match[_X])
     return y if total(match) == 1 else b.Mul(y, total(match))

@@ -128,3 +128,12 @@ def _contract(b: Builder, terms: Sequence[Term], result: list[int]) -> Value:
         left = product, [*batch, *rows, *columns]
     left = summed(left, set(result))
     return arranged(left, [label for label in result if label in left[1]])
+
+
+@rewrite("matmul-on-rows", "MatMul", fidelity=Fidelity.ROUNDING)
+def matmul_on_rows(node: Node, b: Builder) -> Value:
+    """Multiply one long matrix, where all the batch axes share the second operand."""
+    x, weight = node.inputs
+    if x.rank < 3 or weight.rank != 2:
+        raise Inapplicable("it is no batch of rows times one matrix")
+    return b.reshape(b.MatMul(b.reshape(x, (-1, x.dim(-1))), weight), node.output.dims)
