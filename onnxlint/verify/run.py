@@ -130,7 +130,8 @@ def seed_random_nodes(nodes: Iterable[NodeProto]) -> bool:
     is_random = False
     for node in nodes:
         node.ClearField("name")  # onnxruntime refuses duplicates, which the fix may have mended.
-        if node.op_type in RANDOM_OPS:
+        may_train = node.op_type == "Dropout" and any(node.input[2:])
+        if node.op_type in RANDOM_OPS or may_train:
             is_random = True
             if all(attribute.name != "seed" for attribute in node.attribute):
                 node.attribute.append(helper.make_attribute("seed", 1.0))
