@@ -5,7 +5,7 @@ COMPILERS ?= .compilers
 WITH_COMPILERS := ONNXLINT_RKNN_PYTHON=$(abspath $(COMPILERS))/rknn ONNXLINT_QNN_PYTHON=$(abspath $(COMPILERS))/qnn
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo install test test-real test-large test-long test-compilers test-old-runtime record lint reference
+.PHONY: demo install test test-real test-large test-long test-compilers test-old-runtime test-oldest test-mutants record lint reference
 
 demo: $(VENV)/.product
 	$(BIN)/onnxlint check models/two_cameras.onnx --target tidl --fail-on never
@@ -31,6 +31,10 @@ test-long: install
 # Installs about 2 GB of vendors' packages under $(COMPILERS), unless they are there already.
 test-compilers: install $(COMPILERS)/rknn/.ready $(COMPILERS)/qnn/.ready
 	$(WITH_COMPILERS) $(BIN)/pytest -q -m compilers
+
+# Verification must catch 99% of wrong drafts.
+test-mutants: install
+	$(BIN)/python benchmarks/mutants.py
 
 # Opens what `fix -t tidl` writes in onnxruntime 1.15.0, which needs Python 3.10 or 3.11.
 test-old-runtime: install $(COMPILERS)/onnxruntime-1.15/.ready

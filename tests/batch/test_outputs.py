@@ -116,3 +116,13 @@ def test_outputs_apply_before_a_remedy(tmp_path):
     summary = outcome.json["results"][0]["fix"]
     assert (outcome.status, summary["verification"]["status"]) == (0, "passed")
     assert onnx.load(summary["outputs"][1]).graph.output[0].name == "r"
+
+
+def test_a_cut_at_a_tensor_of_unknown_rank_is_refused(tmp_path):
+    body = "t = Reshape(x, s) r = Relu(t) y = Reshape(r, flat)"
+    path = save(
+        build("float[2,6] x, int64[N] s => float[?] y", body, flat=[-1]), tmp_path / "m.onnx"
+    )
+    outcome = cli("fix", path, "--cut-at", "r")
+    assert outcome.status == 2 and "the rank of 'r' is not known" in outcome.err
+    assert list(tmp_path.iterdir()) == [path]

@@ -188,3 +188,21 @@ def test_an_unstable_original_proves_nothing():
 def test_random_nodes_are_seeded_alike():
     body = "s = ReduceSum (x, axes)  n = RandomNormalLike (s)  y = Add (s, n)"
     assert status(build(X, body, axes=[0, 2]))[0] == "passed"
+
+
+def test_random_nodes_in_a_function_are_seeded_alike():
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17, "local" : 1]>
+        g (float[1,8] x) => (float[1,8] y) { y = local.Noise(x) }
+        <domain: "local", opset_import: ["" : 17]>
+        Noise (a) => (b) { r = RandomNormalLike(a) b = Add(a, r) }""")
+    fixed = fix(model)
+    assert (fixed.ops, fixed.result.fix.verification.status) == (
+        ["RandomNormalLike", "Add"],
+        "passed",
+    )
+
+
+def test_an_opset_at_which_onnxruntime_has_no_kernel_is_declined():
+    fixed = fix(build("double[1,8] x", "y = LeakyRelu(x)"), "ipu")
+    assert fixed.model.opset_import[0].version == 17
+    assert [skip.rewrite for skip in fixed.result.fix.skipped] == ["convert-opset"]
