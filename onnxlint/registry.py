@@ -94,6 +94,8 @@ class Stage(IntEnum):
     TIDY = 5
     """Node rewrites here need no finding; they are offered the nodes around new ones."""
     FINISH = 6
+    SETTLED = 7
+    """Only in a round that has changed nothing, so that its rules see the final graph."""
 
 
 @dataclass(frozen=True)
@@ -115,13 +117,15 @@ class Rewrite:
 @dataclass(frozen=True)
 class ModelRewrite:
     name: str
-    rule: str
+    rules: tuple[str, ...]
     stage: Stage
     apply: Callable[[Fixer, list[Problem]], None]
     keeps_verdicts: bool = False
     """Whether it changes nothing that a node is judged by."""
     priority: int = 0
     """Within a stage the higher runs first, and of equals the first by name."""
+    checks: tuple[str, ...] = ()
+    """The only kinds of finding that it is for, where other rewrites serve its rules too."""
 
     @property
     def explanation(self) -> str:
@@ -243,14 +247,21 @@ def rewrite(
 
 
 def model_rewrite(
-    name: str, *, fixes: str, stage: Stage, keeps_verdicts: bool = False, priority: int = 0
+    name: str,
+    *,
+    fixes: str | tuple[str, ...],
+    stage: Stage,
+    keeps_verdicts: bool = False,
+    priority: int = 0,
+    checks: tuple[str, ...] = (),
 ) -> Callable[[_Function], _Function]:
-    """Register `apply(fixer, problems)`, which runs when the rule `fixes` has findings."""
+    """Register `apply(fixer, problems)`, which runs when a rule in `fixes` has findings."""
+    rules = (fixes,) if isinstance(fixes, str) else fixes
     return _registering(
         _REGISTRY.model_rewrites,
         "rewrite",
         name,
-        lambda apply: ModelRewrite(name, fixes, stage, apply, keeps_verdicts, priority),
+        lambda apply: ModelRewrite(name, rules, stage, apply, keeps_verdicts, priority, checks),
     )
 
 

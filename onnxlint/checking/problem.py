@@ -46,6 +46,8 @@ class Problem:
     """Follows from a cause that is reported elsewhere. It still counts against a draft."""
     only_if_left: bool = False
     """Advice on living with other problems, which is pointless if `fix` removes them."""
+    is_inherent: bool = False
+    """It lies in what the model computes, and shows once that is offloaded. No fix is to blame."""
     blocks_fix: bool = False
     """The model is too broken to rewrite or to write."""
     concerns: Sequence[Node] = ()
@@ -62,6 +64,11 @@ class Problem:
     @property
     def is_serious(self) -> bool:
         return self.severity != "advice"
+
+    @property
+    def place(self) -> Hashable:
+        """The rule, and the node of the file."""
+        return self.rule, self.node and self.node.origin
 
     @property
     def identity(self) -> Hashable:

@@ -21,16 +21,19 @@ class Standing:
     errors: Counter[_Kind]
     warnings: Counter[_Kind]
     """For each rule and check, how many of the file's nodes have it."""
+    inherent: Counter[_Kind]
+    """Likewise for the warnings that no fix is to blame for, which `warnings` leaves out."""
     subgraphs: int
 
     @classmethod
     def of(cls, analysis: Analysis, ignored: Collection[str]) -> "Standing":
         found = {p.identity: p for p in analysis.plain_problems() if p.rule not in ignored}
-        errors, warnings = (
+        errors, warnings, inherent = (
             Counter(_kind(p) for p in found.values() if _gravity(p) == gravity)
-            for gravity in ("error", "warning")
+            for gravity in ("error", "warning", "inherent")
         )
-        return cls(errors, warnings, len(analysis.placement.subgraphs) if analysis.placement else 0)
+        subgraphs = len(analysis.placement.subgraphs) if analysis.placement else 0
+        return cls(errors, warnings, inherent, subgraphs)
 
 
 def _kind(problem: Problem) -> _Kind:
@@ -39,6 +42,8 @@ def _kind(problem: Problem) -> _Kind:
 
 def _gravity(problem: Problem) -> str:
     """A model that is only thought not to compile gets a warning, and is no better off for that."""
+    if problem.is_inherent and problem.is_serious:
+        return "inherent"
     is_fatal = problem.node is None and problem.effect in ("reject", "miscompile")
     return "error" if is_fatal and problem.is_serious else problem.severity
 
@@ -92,6 +97,13 @@ class Acceptance:
         for kind in self._warnings:
             first = _gained(self._analysis, "warning", [kind])[0]
             yield f"New {_quote(first)}. It is the price of {self._gain()}."
+        for kind in self._after.inherent - self._before.inherent:
+            first = _gained(self._analysis, "inherent", [kind])[0]
+            where = f" at '{first.node.label}'" if first.node else ""
+            yield (
+                f"The {first.rule}{where} is new to the accelerator: the fixes moved that part of "
+                "the model there."
+            )
 
     def _gain(self) -> str | None:
         """What the fix has removed that could be worth a new warning."""

@@ -29,6 +29,8 @@ class Change:
     part: Hashable = None
     """Which model, where there are several."""
     node: str | None = field(default=None, compare=False)
+    forms_left: int = 0
+    """For a rewrite of the whole model, how many other ways it has yet to try."""
 
     @property
     def is_model_wide(self) -> bool:
@@ -88,8 +90,8 @@ def settle(
 
         for change in (change for group in _culprits(groups, without, trials) for change in group):
             failures[place := (change.part, change.site)] += 1
-            may_retry = objection.other_forms_may_do and not change.is_model_wide
-            may_retry &= trials.left > 0
+            has_others = change.forms_left > 0 or not change.is_model_wide
+            may_retry = objection.other_forms_may_do and has_others and trials.left > 0
             excluded[change] = replace(
                 final, is_final=not may_retry or failures[place] >= MAX_FORMS
             )

@@ -1,7 +1,8 @@
 """Apply rewrites to a model, in rounds, until none has anything left to do."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Protocol
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Protocol, TypeVar
 
 from onnxlint.checking.analysis import Analysis
 from onnxlint.checking.problem import Problem
@@ -25,6 +26,7 @@ from onnxlint.results import Applied, Skipped, Tried
 from onnxlint.settings import CheckSettings
 
 MAX_ROUNDS = 20
+_Form = TypeVar("_Form")
 
 
 class DraftChecker(Protocol):
@@ -64,12 +66,16 @@ class Fixer:
             v for v in self.model.graph.inputs if v.stored and self.model.ir_version >= 4
         }
         self._has_dynamic_input = not all(value.is_static for value in self.model.inputs)
+        self._failed_forms, self._forms_left = Counter[str](), 0
         self._edits, self._recent = 0, list[Change]()
         self._exclude(excluded)
 
     def _exclude(self, excluded: Exclusions) -> None:
         for change, exclusion in excluded.items():
             site, reason = change.site, exclusion.reason
+            if isinstance(site, str) and change.forms_left and not exclusion.is_final:
+                self._failed_forms[site] += 1
+                continue
             self.journal.skipped[Skipped(change.rewrite, change.node, reason)] = None
             place = site if isinstance(site, str) else self.analysis.nodes[site]
             if isinstance(place, Node):
@@ -84,6 +90,8 @@ class Fixer:
             before, self._recent = self._edits, []
             self._agenda.clear = {n for n in self.analysis.nodes if not self._work_on(n)}
             for stage in Stage:
+                if stage == Stage.SETTLED and self._edits != before:
+                    break
                 for rewrite in rewrites:
                     if rewrite.stage == stage and rewrite.name not in self._settings.skip_rewrites:
                         self._run_model_rewrite(rewrite)
@@ -103,10 +111,23 @@ class Fixer:
             self.journal.remedies.setdefault(node.origin, rewrite)
         self._edits += 1
 
+    def choose(self, forms: Sequence[_Form]) -> _Form:
+        """For a model rewrite: the first of its forms that no judge has objected to."""
+        assert self._running is not None
+        left = forms[self._failed_forms[self._running.name] :] or forms[-1:]
+        self._forms_left = len(left) - 1
+        return left[0]
+
+    def watch(self, values: Iterable[Value]) -> None:
+        """For a model rewrite: compare these tensors too, and blame it if they differ."""
+        assert self._running is not None
+        change = self._add_change(self._running.name, None, Growth())
+        self.journal.rewritten |= dict.fromkeys(values, change)
+
     def _add_change(self, rewrite: str, node: Node | None, added: Growth) -> Change:
         """A model rewrite is one change, however many drafts it commits."""
         name = self._running.name if self._running else rewrite
-        change, origin = Change(name, name), node and node.origin
+        change, origin = Change(name, name, forms_left=self._forms_left), node and node.origin
         if origin in self._sites and self._running is None:
             change = Change(self._sites[origin], name, node=origin.label)
         self.journal.add(change, added, origin)
@@ -205,17 +226,19 @@ class Fixer:
         self._defaults -= self.model.frozen_defaults
 
     def _run_model_rewrite(self, rewrite: ModelRewrite) -> None:
-        problems = [p for p in self.analysis.model_problems(rewrite.rule) if self._wanted(p)]
+        found = (p for rule in rewrite.rules for p in self.analysis.model_problems(rule))
+        problems = [p for p in found if self._wanted(p) and p.key in (rewrite.checks or (p.key,))]
         if not problems:
             return
+        places = [p.place if rewrite.checks else p.rule for p in problems]
         if reason := self._left_alone.get(rewrite.name):
-            self.journal.obstacles[rewrite.rule] = reason
+            self.journal.obstacles |= dict.fromkeys(places, reason)
             return
         before, self._running, self._batch = self._edits, rewrite, []
         try:
             rewrite.apply(self, problems)
         except Declined as refusal:
-            self.journal.obstacles[rewrite.rule] = str(refusal)
+            self.journal.obstacles |= dict.fromkeys(places, str(refusal))
         except OnnxlintError:
             raise
         except Exception as error:
@@ -227,13 +250,14 @@ class Fixer:
         for draft in self._batch:
             draft.drop_copies()
         if self._edits != before:
-            self.journal.remedies[rewrite.rule] = rewrite.name
+            self.journal.remedies |= dict.fromkeys(places, rewrite.name)
             self._add_change(rewrite.name, None, Growth())
             earlier, self.analysis = self.analysis, Analysis(self.model, self.target)
             if rewrite.keeps_verdicts:
                 self.analysis.take_verdicts_of(earlier)
             else:
                 self._agenda = Agenda()
+        self._forms_left = 0
 
     def _run_graph_edits(self, stage: Stage) -> None:
         edits = [

@@ -18,23 +18,27 @@ class Journal:
     skipped: dict[Skipped, None] = field(default_factory=dict)
     trace: dict[Tried, None] = field(default_factory=dict)
     remedies: dict[Hashable, str] = field(default_factory=dict)
-    """The rewrite that dealt with a node of the file, or with a rule."""
+    """The rewrite that dealt with a node of the file, with a rule, or with a pair of those."""
     obstacles: dict[Hashable, str] = field(default_factory=dict)
-    """Why a node of the file, or a rule, was left."""
+    """Why a node of the file, a rule, or a pair of those, was left."""
     changes: dict[Change, Growth] = field(default_factory=dict)
     by_origin: dict[Node, list[Change]] = field(default_factory=dict)
     rewritten: dict[Value, Change] = field(default_factory=dict)
     """The outputs of drafts, which the original computes too."""
+    altered: set[Value] = field(default_factory=set)
+    """The inner tensors that are meant to hold other values now, as a shrunk mask does."""
+    mask_inputs: set[Value] = field(default_factory=set)
+    """The inputs that must be masks of 0 and 1, with no row left empty, for the same results."""
     fidelity: Fidelity = Fidelity.EXACT
 
     def remedy(self, rule: str, origin: Node | None) -> str | None:
         """For a node that stayed as it was, the rewrite that dealt with one of its operands."""
         feeders = [value.definition for value in origin.inputs] if origin else []
-        places = (rule, origin, *(feeder.origin for feeder in feeders if feeder))
+        places = ((rule, origin), rule, origin, *(feeder.origin for feeder in feeders if feeder))
         return next(filter(None, map(self.remedies.get, places)), None)
 
     def obstacle(self, rule: str, origin: Node | None, target: Target) -> str | None:
-        found = self.obstacles.get(rule) or self.obstacles.get(origin)
+        found = next(filter(None, map(self.obstacles.get, ((rule, origin), rule, origin))), None)
         return in_plainer_words(found, origin, target) if origin else found
 
     def changes_at(self, node: Node) -> list[Change]:

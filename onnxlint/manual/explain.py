@@ -70,7 +70,7 @@ def rule_page(name: str, specs: Sequence[str], is_brief: bool = False) -> Iterat
     """`is_brief` makes a section of the reference, which leaves citations to the targets' pages."""
     yield Heading(name, 2) if is_brief else Heading(f"{name} (rule)", 1)
     yield from paragraphs(registry().rules[name].explanation)
-    if mends := [n for n, rewrite in registry().model_rewrites.items() if rewrite.rule == name]:
+    if mends := [n for n, rewrite in registry().model_rewrites.items() if name in rewrite.rules]:
         yield f"Fixed by {', '.join(f'`{rewrite}`' for rewrite in mends)}."
     uses = {spec: _uses(name, spec, is_brief) for spec in specs or target_names()}
     if base := uses.get(files.BASE) if not specs else None:
@@ -119,7 +119,7 @@ def _uses(rule: str, spec: str, is_brief: bool) -> list[tuple[str, ...]]:
 
 def subject_of(rewrite: AnyRewrite) -> str:
     if isinstance(rewrite, ModelRewrite):
-        return f"the model, for `{rewrite.rule}`"
+        return "the model, for " + " and ".join(f"`{rule}`" for rule in rewrite.rules)
     if isinstance(rewrite, GraphEdit):
         return "a node with a body"
     return "any operator" if ANY_OP in rewrite.ops else ", ".join(rewrite.ops)

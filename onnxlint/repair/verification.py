@@ -17,8 +17,11 @@ def verify(candidate: Candidate, planning: Planning, given: Tensors | None) -> N
     made_by = {v.name: part.own(c) for part in parts for v, c in part.journal.rewritten.items()}
     fidelity = max(planning.fidelity, *(part.journal.fidelity for part in parts))
     files = [file.session for file in candidate.files]
+    altered = {value.name for part in parts for value in part.journal.altered}
+    masks = {value.name for part in parts for value in part.journal.mask_inputs}
+    comparison = ModelComparison(planning.source, files, fidelity, planning.plan, made_by, altered)
     try:
-        match = ModelComparison(planning.source, files, fidelity, planning.plan, made_by).run(given)
+        match = comparison.run(given, masks)
     except Differs as fault:
         nearest = ([made_by[name]] for name in fault.tensors if name in made_by)
         candidate.objection = Objection(str(fault), [simplifications, *nearest])
@@ -34,7 +37,8 @@ def verify(candidate: Candidate, planning: Planning, given: Tensors | None) -> N
 def _summary(candidate: Candidate, planning: Planning, match: Match) -> Verification:
     checkers = [part.checker for part in candidate.parts if part.checker]
     checked, unchecked = sum(c.checked for c in checkers), sum(len(c.unchecked) for c in checkers)
-    tried = match.tried and match.tried + (", and each rewrite alone" if checked else "")
+    but = " that keeps its results" if any(part.journal.altered for part in candidate.parts) else ""
+    tried = match.tried and match.tried + (f", and each rewrite{but} alone" if checked else "")
     if (doubt := match.doubt or next(_untried_bodies(candidate, planning), None)) is None:
         return Verification("passed", match.max_error, tried=tried)
     if checked or unchecked:

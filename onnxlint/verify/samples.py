@@ -100,6 +100,8 @@ class Sampler:
     integers: tuple[int, int] = INTEGER_RANGES[0]
     plain: Collection[Value] = field(default=())
     """The values that get plain noise in every regime."""
+    masks: Collection[Value] = field(default=())
+    """The values that get ones, with zeros in the last quarter of each row."""
 
     def draw(self, regime: Regime = NOISE, seed: int = 0) -> dict[Value, Any]:
         rng, named = np.random.default_rng(seed), dict[object, int]()
@@ -131,6 +133,9 @@ class Sampler:
             shape.append(dim)
         if math.prod(shape) > MAX_ELEMENTS:
             raise CannotRun(f"'{value.name}' is too large to sample: {value.type_text}")
+        if value in self.masks and shape:
+            is_open = np.arange(shape[-1]) < max(shape[-1] * 3 // 4, 1)
+            return np.broadcast_to(is_open, shape).astype(numpy_dtype(value.dtype), order="C")
         return self._fill(value.dtype, shape, regime, rng)
 
     def _fill(self, dtype: int, shape: list[int], regime: Regime, rng: np.random.Generator) -> Any:

@@ -1,6 +1,6 @@
 """Choose the inputs for a whole model, and record what the original makes of them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
@@ -55,7 +55,13 @@ class Trial:
 
 
 def run_trials(
-    run: Run, model: Model, defaults: list[Value], given: Tensors | None, most: int, hunts: bool
+    run: Run,
+    model: Model,
+    defaults: list[Value],
+    given: Tensors | None,
+    most: int,
+    hunts: bool,
+    masks: Collection[str] = (),
 ) -> list[Trial]:
     """The user's inputs, noise twice, and about `most` more. Raises CannotRun if none runs.
 
@@ -68,7 +74,7 @@ def run_trials(
         except CannotRun as error:
             raise OnnxlintError(f"the original fails on --verify-inputs: {error}") from error
     try:
-        hunt = _Hunt(run, model)
+        hunt = _Hunt(run, model, [value for value in model.inputs if value.name in masks])
     except CannotRun:
         if trials:
             return trials
@@ -82,8 +88,8 @@ def run_trials(
 
 
 class _Hunt:
-    def __init__(self, run: Run, model: Model) -> None:
-        self._run, self._model = run, model
+    def __init__(self, run: Run, model: Model, masks: Collection[Value]) -> None:
+        self._run, self._model, self._masks = run, model, masks
         self._sampler, self._switches, self.noise = self._accepted_noise()
         self.free_inputs = [v for v in model.inputs if v not in self._sampler.plain]
 
@@ -95,7 +101,7 @@ class _Hunt:
         settings: list[Tensors] = [*filter(None, [_expected_switches(inputs)]), {}]
         refusals = []
         for switches, size, integers in product(settings, sizes, ranges):
-            sampler = Sampler(inputs, size, integers, plain)
+            sampler = Sampler(inputs, size, integers, plain, self._masks)
             try:
                 feeds = [_by_name(sampler.draw(NOISE, seed)) | switches for seed in range(2)]
                 return sampler, switches, [Trial(NOISE, f, self._run(f, NOISE)) for f in feeds]

@@ -64,13 +64,15 @@ class ModelComparison:
         fidelity: Fidelity,
         plan: Plan | None = None,
         rewritten: Iterable[str] = (),
+        altered: Collection[str] = (),
     ) -> None:
-        """`rewritten` names inner tensors that deserve a look."""
+        """`rewritten` names inner tensors that deserve a look, and `altered` those that may not
+        match."""
         self._original, self._parts, self._fidelity = original, parts, fidelity
         self._plan, self._nodes = plan or Plan(), list(original.model.graph)
         self._results = self._plan.results or [v.name for v in parts[-1].model.graph.outputs]
         self._made = [{v.name for n in p.model.graph for v in n.outputs if v} for p in parts]
-        suspects = list(dict.fromkeys(self._suspects(rewritten)))
+        suspects = [n for n in dict.fromkeys(self._suspects(rewritten)) if n not in altered]
         self._probes = self._choose_probes(suspects, _PROBED_ELEMENTS)
         self._corner_probes = self._choose_probes(self._probes, _PROBED_IN_A_CORNER)
         self._usual: dict[str, float] = {}
@@ -96,11 +98,14 @@ class ModelComparison:
                     budget -= size
         return probes
 
-    def run(self, given: Tensors | None = None) -> Match:
-        """Raises Differs if rounding cannot explain a difference."""
+    def run(self, given: Tensors | None = None, masks: Collection[str] = ()) -> Match:
+        """Raises Differs if rounding cannot explain a difference.
+
+        The inputs that `masks` names are drawn as those of a padded sequence.
+        """
         try:
             require_memory(self._original.model)
-            trials = self._run_original(given)
+            trials = self._run_original(given, masks)
             results = self._run_parts(trials)
         except Inconclusive as doubt:
             return Match(None, str(doubt))
@@ -128,7 +133,7 @@ class ModelComparison:
     def _probes_of(self, regime: Regime) -> list[str]:
         return self._probes if regime in (GIVEN, NOISE) else self._corner_probes
 
-    def _run_original(self, given: Tensors | None) -> list[Trial]:
+    def _run_original(self, given: Tensors | None, masks: Collection[str]) -> list[Trial]:
         model = self._original.model
         values = (value for node in self._nodes for value in node.outputs if not value.is_constant)
         work = sum(map(macs, self._nodes)) + 10 * sum(map(size_in_bytes, values))
@@ -140,7 +145,7 @@ class ModelComparison:
         try:
             with whole_runner(self._original.skeleton, self._probes, lenient=True) as runner:
                 return run_trials(
-                    partial(self._expect, runner), model, defaults, given, most, hunts
+                    partial(self._expect, runner), model, defaults, given, most, hunts, masks
                 )
         except CannotRun as error:
             raise Inconclusive(f"onnxruntime cannot run the original ({error})") from error

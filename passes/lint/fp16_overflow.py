@@ -1,8 +1,9 @@
 """The toolchain computes a float32 graph in float16, and a value may not fit.
 
 Constants above 65504 overflow or are clipped, and epsilons below 6e-8 become zero. Small constants
-are always read; large weights only if the target's option asks for it. Squares that are summed, an
-Exp of an unbounded value and integers carried as floats depend on the data, so those are advice.
+and attention masks are always read; large weights only if the target's option asks for it. Squares
+that are summed, an Exp of an unbounded value and integers carried as floats depend on the data, so
+those are advice.
 """
 
 import math
@@ -16,6 +17,7 @@ from onnxlint.files.payload import Array
 from onnxlint.files.weights import MissingData
 from onnxlint.graph.folding import folds_away
 from onnxlint.graph.operands import clip_bounds
+from onnxlint.graph.values.masks import find_masks
 
 
 class HalfPrecision(Fact, kw_only=True):
@@ -61,6 +63,7 @@ class _Constants:
     def __init__(self, analysis: Analysis, scans: bool) -> None:
         self._weights, self._scans = analysis.model.weights, scans
         self._seen: set[Value] = set()
+        self._masks = {mask.constant: mask.number for mask in find_masks(analysis.nodes)}
 
     def faults(self, node: Node) -> Iterator[_Found]:
         found: dict[str, str] = {}
@@ -86,6 +89,9 @@ class _Constants:
                     if node.op != "Clip":
                         self._seen.add(value)
                     yield f"the constant '{value.name}'", data.array()
+                elif value in self._masks:
+                    self._seen.add(value)
+                    yield f"the constant '{value.name}'", np.array(self._masks[value])
         except MissingData:
             return  # `external-data` reports it.
 

@@ -167,6 +167,20 @@ def _sums_shares(node: Node) -> bool:
     return axis == 1 and is_pointwise and node.param("group") == 1
 
 
+def averaged_constant(node: Node) -> Value | None:
+    """The constant whose mean a node takes with a Softmax's weights, as a box's decoder does."""
+    try:
+        if node.op in ("Conv", "MatMul") and node.inputs[1].is_readable and not node.input(2):
+            return node.inputs[1] if _sums_shares(node) else None
+        product = node.input(0).made_by("Mul") if node.op == "ReduceSum" else None
+        for shares, other in (product.inputs, product.inputs[::-1]) if product else ():
+            if other.is_readable and (shared_axis(shares),) == reduced_axes(node):
+                return other
+    except Unknown:
+        pass
+    return None
+
+
 def _product(node: Node, xs: Sequence[ValueFacts]) -> ValueFacts:
     given = [x for x, value in zip(xs, node.inputs, strict=True) if value]
     if any(x.may_be_infinite for x in given):

@@ -2,10 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 
-from onnxlint.graph.ir import Node, Unknown, Value
-from onnxlint.graph.operands import slice_ranges
+from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.traits import COMPARISON_OPS, SELECTING_OPS
 from onnxlint.graph.values.assumptions import usual_size
 from onnxlint.graph.values.elementwise import Rule, maximum, minimum, slack, to_whole
@@ -27,6 +25,7 @@ from onnxlint.graph.values.facts import (
     of_type,
     within,
 )
+from onnxlint.graph.values.origins import sliced_from
 from onnxlint.graph.values.stored import small_contents
 
 _DEEPEST_CONDITION = 4
@@ -79,39 +78,10 @@ def _max_pool(node: Node, xs: Sequence[ValueFacts]) -> list[ValueFacts]:
     return [extreme(node, xs[0], can_miss), _count(node, length(node.inputs[0]), 1)]
 
 
-def _part(x: Value, facts: ValueFacts, axis: int, first: int, last: int) -> ValueFacts:
-    """Entries `first` to `last` of an axis, which may come from only some inputs of a Concat."""
-    concat = x.definition
-    if concat is None or concat.op != "Concat" or x.proved_shape != x.shape or first > last:
-        return facts
-    if concat.axis() != axis or not all(part.facts for part in concat.inputs):
-        return facts
-    ends = list(accumulate((part.dim(axis) for part in concat.inputs), initial=0))
-    spans = zip(concat.inputs, ends, ends[1:], strict=False)
-    parts = [part.facts or UNKNOWN for part, start, end in spans if start <= last and end > first]
-    return join(parts) if parts else facts
-
-
-def _slice(node: Node, xs: Sequence[ValueFacts]) -> ValueFacts:
-    x, facts = node.inputs[0], xs[0]
-    if x.definition is None or x.definition.op != "Concat":
-        return facts
-    try:
-        kept = slice_ranges(node).get(axis := x.definition.axis())
-        return _part(x, facts, axis, *sorted((kept[0], kept[-1]))) if kept else facts
-    except Unknown:
-        return facts
-
-
-def _split(node: Node, xs: Sequence[ValueFacts]) -> ValueFacts | list[ValueFacts]:
-    try:
-        axis = node.axis()
-        if any(part.assumed for part in node.outputs):
-            return xs[0]
-        ends = list(accumulate((part.dim(axis) for part in node.outputs), initial=0))
-        return [_part(node.inputs[0], xs[0], axis, a, z - 1) for a, z in pairwise(ends)]
-    except Unknown:
-        return xs[0]
+def _slices(node: Node, xs: Sequence[ValueFacts]) -> list[ValueFacts]:
+    """Each output may come from only some inputs of a Concat."""
+    origins = ([part.facts for part in sliced_from(value)] for value in node.outputs)
+    return [join(filter(None, parts)) if parts and all(parts) else xs[0] for parts in origins]
 
 
 def _given(
@@ -273,8 +243,8 @@ RULES: dict[str, Rule] = {
     "QuantizeLinear": _quantize,
     "Range": _range,
     "RoiAlign": _sample,
-    "Slice": _slice,
-    "Split": _split,
+    "Slice": _slices,
+    "Split": _slices,
     "TopK": _top_k,
     "Where": _where,
 }

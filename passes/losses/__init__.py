@@ -1,0 +1,1 @@
+"""What one integer scale for each tensor loses, for the rule `quantization-risk`."""

@@ -1,0 +1,72 @@
+"""Epsilons and factors that round to zero, and tables of whole numbers beyond the type."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from onnxlint.extend import Node, Value
+from onnxlint.graph.traits import MOVEMENT_OPS
+from onnxlint.graph.values.epsilons import EPSILON_OPS, Epsilon, epsilon_of
+from onnxlint.graph.values.facts import is_real
+from onnxlint.graph.values.reach import table_facts
+from onnxlint.graph.values.stored import small_contents
+
+from .scales import Loss, Scales, number, span
+
+
+def lost_constants(scales: Scales) -> Iterator[Loss]:
+    for node in () if scales.usual.is_in_model else scales.nodes:
+        if node.op in EPSILON_OPS and (epsilon := epsilon_of(node)):
+            yield from _lost_epsilon(node, epsilon, scales)
+        elif node.op in ("Add", "Sub", "Mul", "Div"):
+            for value in node.inputs:
+                if value.is_readable and value.size > 1 and is_real(value.dtype):
+                    yield from _lost_entries(node, value, scales)
+
+
+def _lost_epsilon(node: Node, epsilon: Epsilon, scales: Scales) -> Iterator[Loss]:
+    patterns = scales.analysis.target.patterns_with(node.op)
+    if any(pattern.around(node) for pattern in patterns) or not scales.is_rounded(node.output):
+        return  # One layer has no inner tensors.
+    y, reach = node.output, scales.reaches[epsilon.guarded]
+    step = scales.step(y, reach.sure) if reach.is_proved else scales.arithmetic(y).step(0, 1)
+    if epsilon.number >= step / 2 or (reach.is_proved and reach.sure.least_size >= step):
+        return
+    held = span(reach.sure) if reach.is_proved else "if it reaches 1"
+    message = (
+        f"the epsilon {epsilon.number:g} rounds to zero beside '{epsilon.guarded.name}' ({held}): "
+        f"{scales.step_text(y, step)}, so the {epsilon.reader.op} behind it may meet a zero"
+    )
+    is_sure = _is_probability(epsilon.guarded) and epsilon.reader.op != "Sqrt"
+    ways = "use an operator that holds the epsilon itself", "run these nodes on the CPU"
+    if reach.is_proved:
+        ways = f"raise it to {step:.1g}", ways[1]
+    yield Loss(node, "epsilon", is_sure, message, "; or ".join(ways))
+
+
+def _is_probability(value: Value) -> bool:
+    """Most of those lie below the first step."""
+    while node := value.made_by(*MOVEMENT_OPS):
+        value = node.input(0)
+    return value.made_by("Sigmoid", "Softmax") is not None
+
+
+def _lost_entries(node: Node, constant: Value, scales: Scales) -> Iterator[Loss]:
+    """Toolchains differ in how they store a constant operand, so this is never sure."""
+    if (table := table_facts(constant)) is None or (array := small_contents(constant)) is None:
+        return
+    step = scales.usual.step(table.low, table.high)
+    if node.op in ("Mul", "Div"):
+        least = float(np.abs(array[array != 0]).min(initial=np.inf))
+        kind, is_lost = "factors", least < step / 2
+        outcome = f"{number(least)} rounds to zero"
+    else:
+        kind, outcome = "integers", "neighbouring whole numbers merge"
+        is_lost = table.is_whole and step > 1 and bool((np.diff(np.unique(array)) == 1).any())
+    if is_lost and scales.is_rounded(node.output):
+        message = (
+            f"the constant '{constant.name}' holds {span(table)}: with one scale, "
+            f"one step at {scales.usual} is {number(step)}, so {outcome}"
+        )
+        help = "fold it into the weights of a layer, or apply it in the application"
+        yield Loss(node, kind, False, message, help)

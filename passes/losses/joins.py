@@ -1,0 +1,219 @@
+"""A node that puts a narrow range and a wide one on one scale, and whole numbers past the type."""
+
+import math
+import shlex
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from onnx import TensorProto
+
+from onnxlint.extend import Node, Value, ValueFacts
+from onnxlint.graph.folding import is_fixed
+from onnxlint.graph.traits import LAYER_OPS, SELECTING_OPS
+from onnxlint.graph.values.facts import is_real
+from onnxlint.graph.values.layers import averaged_constant
+from onnxlint.graph.values.masks import scores_of
+from onnxlint.graph.values.reach import FOLLOWED_OPS, table_facts
+
+from .scales import REQUANTIZE, Loss, Scales, span, written_step
+
+# For each kind of join, the fewest steps that a part needs to escape a warning, and advice. A small
+# term changes its sum little, while a small part of a Concat is a result by itself.
+_FEWEST_STEPS = {"Concat": (4, 16), "Pad": (4, 16), "Where": (1, 4)} | dict.fromkeys(
+    ("Add", "Sub", "Sum"), (1, 4)
+)
+# A constant from here on stands for "none", and no layer's result is thought to come near it.
+_SENTINEL = 1e6
+# Constants within this factor of 1 make no range that is worth a look.
+_MODEST = 8
+
+
+class _Part(NamedTuple):
+    value: Value
+    held: ValueFacts
+    is_proved: bool
+
+    @property
+    def width(self) -> float:
+        """A small factor says little of a layer's result, which may have been large."""
+        width = self.held.high - self.held.low
+        return width if self.is_proved else max(width, 2.0)
+
+    def __str__(self) -> str:
+        return f"'{self.value.name}' ({span(self.held) if self.is_proved else 'no known bounds'})"
+
+
+def lost_in_joins(scales: Scales) -> Iterator[Loss]:
+    scaled, masked = _scaled(scales.nodes), {mask.join for mask in scales.masks}
+    found: dict[Node, Loss] = {}
+    for node in scales.nodes:
+        if node.op in _FEWEST_STEPS and node not in masked:
+            y = node.output
+            loss = _unequal(node, scales) if y in scaled or written_step(y) else None
+            if loss := loss or _doubtful(node, scales):
+                found[node] = loss
+    cut = _cut([node for node in found if node.op == "Concat"], scales)
+    for node, loss in found.items():
+        yield loss if written_step(node.output) else _with_remedies(loss, cut, scales)
+    for node in scales.analysis.nodes:
+        if node.op == "Cast" and (loss := _past_the_type(node, scaled, scales)):
+            yield loss
+
+
+def _scaled(nodes: Iterable[Node]) -> set[Value]:
+    """The tensors that a large or small constant, or an integer, reaches with no layer between."""
+    found: set[Value] = set()
+    for node in nodes:
+        if node.op in FOLLOWED_OPS and not node.violations:
+            if not found.isdisjoint(node.inputs) or _scales(node):
+                found.update(filter(None, node.outputs))
+        elif not node.violations and (node.op == "ConstantOfShape" or averaged_constant(node)):
+            found.add(node.output)
+    return found
+
+
+def _scales(node: Node) -> bool:
+    if node.op == "Cast":
+        return not is_real(node.inputs[0].dtype)
+    if node.op in ("Resize", "DequantizeLinear"):
+        return False
+    constants = (value for value in node.inputs if value.data is not None and is_real(value.dtype))
+    least = 1 / _MODEST if node.op in ("Mul", "Div") else 0
+    tables = filter(None, map(table_facts, constants))
+    return any(not least <= table.peak <= _MODEST for table in tables)
+
+
+def _parts(node: Node, scales: Scales) -> list[_Part]:
+    """The operands that vary from run to run."""
+    operands = node.inputs[:1] if node.op == "Pad" else node.inputs
+    reaches = ((x, scales.reaches[x]) for x in operands if is_real(x.dtype) and _varies(x))
+    return [p for x, r in reaches if (p := _Part(x, r.likely, r.is_proved)).width > 0]
+
+
+def _varies(value: Value) -> bool:
+    while node := value.made_by("DequantizeLinear", "QuantizeLinear"):
+        value = node.input(0)
+    return value.data is None
+
+
+def _unequal(node: Node, scales: Scales) -> Loss | None:
+    y, (ruinous, harmful) = node.output, _FEWEST_STEPS[node.op]
+    if not (parts := _parts(node, scales)):
+        return None
+    whole = scales.reaches[y]
+    sure, step = scales.step(y, whole.sure), scales.step(y, whole.likely)
+    narrow = min(parts, key=lambda part: part.width)
+    if not step or sum(is_real(x.dtype) for x in set(node.inputs)) < 2:
+        return None
+    kind, steps = "ranges", narrow.width / step
+    if narrow.is_proved and not narrow.held.is_whole:
+        is_lost, is_sure = steps < harmful, narrow.width < ruinous * sure
+    else:
+        is_lost, is_sure = steps < 1, whole.sure.peak >= _SENTINEL
+    counts = [part for part in parts if part.is_proved and part.held.is_whole]
+    if narrow in counts or (counts and not is_lost):
+        narrow, kind = min(counts, key=lambda part: part.width), "integers"
+        is_lost, is_sure = step > 1, sure > 1
+    if not is_lost or not scales.is_rounded(y):
+        return None
+    if written_step(y) and node.op != "Concat":  # Calibration has seen that the term is small.
+        is_sure = is_sure and _reaches_softmax(y)
+    others = (x for x in node.inputs if x is not narrow.value and is_real(x.dtype))
+    wide = max(others, key=lambda x: scales.reaches[x].likely.peak)
+    held, is_proved = scales.reaches[wide].likely, scales.reaches[wide].is_proved
+    size = f"{'within ' * (held.low < held.high) if is_proved else 'perhaps '}{span(held)}"
+    message = (
+        f"{narrow} shares a scale with '{wide.name}' ({size}): "
+        f"{scales.step_text(y, step, 'up to ')}, so {_outcome(kind, narrow, steps)}"
+    )
+    wider = scales.wider.step(whole.sure.low, whole.sure.high) if scales.wider else math.inf
+    is_mended = wider <= 1 if kind == "integers" else narrow.width >= ruinous * wider
+    widened = [node, *(x.producer for x in (narrow.value, wide) if x.producer and _varies(x))]
+    return Loss(node, kind, is_sure, message, REQUANTIZE, widened if is_mended else ())
+
+
+def _outcome(kind: str, narrow: _Part, steps: float) -> str:
+    if kind == "integers":
+        return "its whole numbers are rounded"
+    if not narrow.is_proved:
+        return "smaller differences in the former are lost"
+    return "the former is lost" if steps < 1.5 else f"the former keeps about {steps:.0f} steps"
+
+
+def _reaches_softmax(value: Value) -> bool:
+    following = (node.output for node in value.consumers if node.op_type.endswith("izeLinear"))
+    return any(map(scores_of, value.consumers)) or any(map(_reaches_softmax, following))
+
+
+def _doubtful(node: Node, scales: Scales) -> Loss | None:
+    """An output that holds probabilities beside a layer's results, which could be of any size."""
+    y = node.output
+    if node.op != "Concat" or scales.arithmetic(y).bits > 8 or not _is_result(y) or written_step(y):
+        return None
+    parts = _parts(node, scales)
+    narrow = next((p for p in parts if p.is_proved and p.width <= 1 and not p.held.is_whole), None)
+    wide = next((p for p in parts if not p.is_proved and not p.value.is_input), None)
+    if narrow is None or wide is None or not scales.is_rounded(y):
+        return None
+    step = narrow.width / _FEWEST_STEPS["Concat"][1]
+    limit = step / scales.arithmetic(y).step(-1, 1)
+    message = (
+        f"{narrow} shares a scale with {wide}: if that passes {limit:.1g}, "
+        f"{scales.step_text(y, step, 'over ')}, and the former is coarsened"
+    )
+    return Loss(node, "ranges", False, message, REQUANTIZE, [node])
+
+
+def _is_result(value: Value, depth: int = 4) -> bool:
+    moves = (node for node in value.consumers if depth and node.op in SELECTING_OPS)
+    return value.is_output or any(_is_result(node.output, depth - 1) for node in moves)
+
+
+def _cut(joins: list[Node], scales: Scales) -> dict[Node, str]:
+    """For each Concat with no layer behind it, the flag that ends the model before all such."""
+    graph, network = scales.analysis.model.graph, set[Node | None]()
+    for node in reversed(list(graph)) if joins else ():
+        if node in network or (node.op in LAYER_OPS and not node.op.startswith("Reduce")):
+            network.update((node, *(value.producer for value in node.reads())))
+    if not (joins := [node for node in joins if node.graph is graph and node not in network]):
+        return {}
+    tail = dict.fromkeys(joins)
+    for node in graph:
+        if any(value.producer in tail for value in node.reads()):
+            tail[node] = None
+    ends = dict.fromkeys((*(value for node in tail for value in node.reads()), *graph.outputs))
+    names = [v.name for v in ends if v.producer and v.producer not in tail and not is_fixed(v)]
+    return dict.fromkeys(joins, f"--cut-at {shlex.quote(','.join(names))}") if names else {}
+
+
+def _with_remedies(loss: Loss, cut: dict[Node, str], scales: Scales) -> Loss:
+    """Only a sure loss asks for wider tensors in the compile options."""
+    widening = scales.widening(loss.widened) if loss.widened else None
+    flag = cut.get(loss.node)
+    apart = flag and f"`fix {flag}` ends the model before the parts are joined"
+    ways = [way for way in (apart, widening) if way] or ["bring the two to like ranges"]
+    widened = loss.widened if widening and loss.is_sure else ()
+    return loss._replace(help="; or ".join(ways), widened=widened)
+
+
+def _past_the_type(cast: Node, scaled: set[Value], scales: Scales) -> Loss | None:
+    """Whole numbers on their way into floats, or out of them."""
+    x, y = cast.input(0), cast.output
+    if y.data is not None or is_real(x.dtype) == is_real(y.dtype) or y.dtype == TensorProto.BOOL:
+        return None
+    if (carrier := y if is_real(y.dtype) else x) not in scaled:
+        return None
+    held = scales.reaches[carrier].sure
+    step = scales.step(carrier, held)
+    if step <= 1 or not scales.is_rounded(carrier) or carrier.producer is None:
+        return None
+    message = (
+        f"'{carrier.name}' carries whole numbers ({span(held)}) as floats: "
+        f"{scales.step_text(carrier, step)}, so neighbouring ones merge"
+    )
+    is_mended = scales.wider is not None and scales.wider.step(held.low, held.high) <= 1
+    widening = scales.widening([carrier.producer]) if is_mended else None
+    help = "; or ".join(filter(None, ("keep them as integers, or on the CPU", widening)))
+    is_sure = scales.reaches[carrier].is_proved
+    widened = [carrier.producer] if widening and is_sure else []
+    return Loss(cast, "integers", is_sure, message, help, widened)

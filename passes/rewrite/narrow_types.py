@@ -1,0 +1,183 @@
+"""Bring masks and epsilons into the range of the target's type. Both change results a little."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from onnx import numpy_helper
+
+from onnxlint.extend import Builder, Declined, Fidelity, Node, Problem, Stage, Value
+from onnxlint.fixing.draft import Draft
+from onnxlint.fixing.fixer import Fixer
+from onnxlint.graph.tensor import numpy_dtype
+from onnxlint.graph.values.epsilons import epsilon_of
+from onnxlint.graph.values.masks import Flow, Mask, find_masks, flow_of
+from onnxlint.graph.values.reach import Reaches
+from onnxlint.graph.values.stored import contents
+from onnxlint.registry import Rewrite, RewriteFunction, model_rewrite
+from onnxlint.tables.precision import arithmetic_of
+
+from ..losses.masks import mask_size
+from .layout import with_attributes
+
+_HALF, _INTEGER = _RULES = "fp16-overflow", "quantization-risk"
+_SHRINK, _RAISE = "shrink-mask", "raise-epsilon"
+# Several such masks can be added up within float16.
+_HALF_MASK = 1e4
+# Two of float16's smallest steps; and for a divisor, a number whose inverse it holds too.
+_HALF_EPSILON, _HALF_DIVISOR = 2.0**-23, 2.0**-14
+_LARGEST_EPSILON = 1e-3
+
+
+def _draft(fixer: Fixer, name: str, node: Node, build: RewriteFunction) -> Draft:
+    if node.graph.is_in_function:
+        raise Declined("it lies in a function, which other calls may share")
+    return fixer.draft(node, Rewrite(name, (node.op,), build, Fidelity.UNSAFE), node.opset)
+
+
+def _require_flag(fixer: Fixer, name: str, caveat: str) -> None:
+    if not fixer.unsafe:
+        raise Declined(f"{name} would fix it, but it needs --unsafe-fixes; {caveat}")
+
+
+def _with_constant(old: Value, new: Value, node: Node, b: Builder) -> list[Value]:
+    return with_attributes(node, b, *(new if value is old else value for value in node.inputs))
+
+
+@model_rewrite(_SHRINK, fixes=_RULES, checks=("overflow", "mask"), stage=Stage.SETTLED)
+def shrink_mask(fixer: Fixer, problems: list[Problem]) -> None:
+    """Mask attention scores by -30 at 8 bits, -1,000 at 16 bits, or -10,000 in float16.
+
+    It is unsafe. A row that is masked entirely gets the weights that it would have without a mask.
+    And a masked score must not lie nearly that far above the others: where verification finds one
+    that does, an integer target's mask is doubled, at most twice.
+    """
+    masks, done = find_masks(fixer.analysis.nodes), set[Value]()
+    arithmetic = arithmetic_of(fixer.target)
+    for problem in problems:
+        named = {
+            m.constant for m in masks if problem.node in (m.join, m.entry, m.constant.producer)
+        }
+        is_half = problem.rule == _HALF or arithmetic is None
+        for constant in sorted(named - done, key=lambda value: value.name):
+            own = [mask for mask in masks if mask.constant is constant]
+            size = _HALF_MASK
+            if arithmetic and not is_half:
+                size = (
+                    fixer.choose((1, 2, 4)) * mask_size(arithmetic) / min(mask.gain for mask in own)
+                )
+            try:
+                if abs(own[0].number) > size:
+                    _shrink(fixer, own, size, needs_gap=not is_half)
+                    done.add(constant)
+            except Declined as refusal:
+                fixer.journal.obstacles[problem.place] = str(refusal)
+
+
+def _shrink(fixer: Fixer, masks: list[Mask], size: float, needs_gap: bool) -> None:
+    constant, sign = masks[0].constant, math.copysign(1, masks[0].number)
+    if source := constant.made_by("ConstantOfShape") if constant.data is None else None:
+        entries, fill = [source], np.full(1, sign * size, numpy_dtype(constant.dtype))
+
+        def build(node: Node, b: Builder) -> list[Value]:
+            return with_attributes(node, b, value=numpy_helper.from_array(fill))
+
+        drafts = [_draft(fixer, _SHRINK, source, build)]
+    else:
+        entries = list(dict.fromkeys(mask.entry for mask in masks))
+        if any(node not in node.graph for node in entries):
+            return  # Another of its constants has just been shrunk; the next round comes back.
+        drafts = list(_clipped(fixer, constant, entries, sign * size, needs_gap))
+    flow = flow_of(entries)
+    if flow.leak is not None:
+        raise Declined(f"'{flow.leak.name}' holds the mask, and goes elsewhere than to a Softmax")
+    for node, bound in flow.bounds:
+        drafts += _clipped(fixer, bound, [node], sign * size, needs_gap=False)
+    _require_flag(fixer, _SHRINK, "a row that is masked entirely gets other weights")
+    # A draft is meant to differ here, so only the whole model can be compared.
+    for draft in drafts:
+        fixer.commit(draft)
+        fixer.journal.applied[-1] = replace(fixer.journal.applied[-1], detail=f"{sign * size:g}")
+    _note(fixer, flow)
+
+
+def _clipped(
+    fixer: Fixer, constant: Value, readers: Iterable[Node], end: float, needs_gap: bool
+) -> Iterator[Draft]:
+    if (array := contents(constant)) is None:
+        raise Declined(f"'{constant.name}' is too large to read")
+    share = array.astype(np.float64) / end
+    if needs_gap and ((share > 1) & (share < 2)).any():
+        raise Declined(f"'{constant.name}' grows by degrees, as a bias does")
+    smaller, new = np.where(share > 1, array.dtype.type(end), array), None
+    for node in readers:
+        if new is None or new.graph is not node.graph:
+            new = Builder(node, node.opset, fixer.inference).constant(smaller)
+        yield _draft(fixer, _SHRINK, node, partial(_with_constant, constant, new))
+
+
+def _note(fixer: Fixer, flow: Flow) -> None:
+    """What was known of the masked tensors is void, and the comparison goes on behind them."""
+    journal = fixer.journal
+    for value in flow.values:
+        value.facts = value.first_producer = None
+    journal.altered.update(flow.values)
+    journal.mask_inputs.update(flow.inputs)
+    fixer.watch(node.output for node in flow.readers)
+
+
+@model_rewrite(_RAISE, fixes=_RULES, checks=("underflow", "epsilon"), stage=Stage.SETTLED)
+def raise_epsilon(fixer: Fixer, problems: list[Problem]) -> None:
+    """Raise an epsilon that would round to zero to about the least that the target's type holds.
+
+    It is unsafe: results change where the guarded value is as small as the new epsilon.
+    """
+    for problem in problems:
+        if problem.node is None or problem.node not in problem.node.graph:
+            continue
+        try:
+            sharers = _sharers(problem.node) if problem.rule == _HALF else [problem.node]
+            drafts = [
+                _draft(fixer, _RAISE, node, partial(_raise, _least(fixer, problem, node)))
+                for node in sharers
+            ]
+            if drafts:
+                _require_flag(fixer, _RAISE, "results change where the guarded value is tiny")
+        except Declined as refusal:
+            fixer.journal.obstacles[problem.place] = str(refusal)
+        else:
+            for draft in filter(fixer.verify, drafts):
+                fixer.commit(draft)
+
+
+def _sharers(node: Node) -> list[Node]:
+    """A constant is reported once, however many nodes it guards."""
+    if 0 < node.attrs.get("epsilon", 0) < _HALF_EPSILON:
+        return [node]
+    if (epsilon := epsilon_of(node)) is None or epsilon.number >= _HALF_EPSILON:
+        return []
+    readers = epsilon.constant.consumers if epsilon.constant else [node]
+    return [n for n in readers if (e := epsilon_of(n)) and e.constant is epsilon.constant]
+
+
+def _least(fixer: Fixer, problem: Problem, node: Node) -> float:
+    epsilon, arithmetic = epsilon_of(node), arithmetic_of(fixer.target)
+    if problem.rule == _HALF or epsilon is None or arithmetic is None:
+        is_divisor = epsilon is not None and epsilon.reader.op in ("Div", "Reciprocal")
+        return _HALF_DIVISOR if is_divisor else _HALF_EPSILON
+    reach = Reaches()[epsilon.guarded]
+    if not reach.is_proved:
+        raise Declined("the step that it must reach depends on the data")
+    if (step := arithmetic.step(reach.sure.low, reach.sure.high)) > _LARGEST_EPSILON:
+        raise Declined(f"an epsilon of {step:.1g} would change the results")
+    return step
+
+
+def _raise(number: float, node: Node, b: Builder) -> list[Value]:
+    epsilon = epsilon_of(node)
+    if epsilon is None or epsilon.constant is None:
+        return with_attributes(node, b, **{"min" if epsilon else "epsilon": number})
+    old = epsilon.constant
+    return _with_constant(old, b.constant(np.full(old.dims, number), old.dtype), node, b)
