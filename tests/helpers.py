@@ -22,6 +22,8 @@ from onnxlint.tables.files import index_of, target_folders
 from onnxlint.tables.target import load_target
 
 SAMPLES = Path(__file__).parents[1] / "models"
+BUT_THE_MASK = {"ignore": ("quantization-risk",)}
+"""For a model with a huge mask, which a safe fix keeps."""
 LONG = bool(os.environ.get("ONNXLINT_LONG_TESTS"))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from helpers import assert_declined, build, fix, fix_and_verify, random_inputs
+from helpers import BUT_THE_MASK, assert_declined, build, fix, fix_and_verify, random_inputs
 
 LOWEST = float(np.finfo(np.float32).min)
 INPUTS = "float[4,5,5] x, int64[4,5] mask"
@@ -42,7 +42,9 @@ def attention(condition, rest, **constants):
 )
 def test_mask_logic_is_done_in_floats(condition, masking):
     model = attention(condition, masking, fill=LOWEST)
-    assert "where-to-arithmetic" in fix_and_verify(model, feeds=feeds(model)).rewrites
+    assert (
+        "where-to-arithmetic" in fix_and_verify(model, feeds=feeds(model), **BUT_THE_MASK).rewrites
+    )
 
 
 def test_an_infinite_fill_is_not_multiplied():
@@ -78,7 +80,7 @@ GUARDED = (
 @pytest.mark.parametrize("scale", [1, 1e4])
 def test_rows_that_are_masked_entirely_stay_zero(target, scale):
     model = attention("c = Cast<to=9>(m) keep = And(causal, c)", GUARDED, fill=-np.inf)
-    fixed = fix_and_verify(model, target, feeds=feeds(model, scale))
+    fixed = fix_and_verify(model, target, feeds=feeds(model, scale), **BUT_THE_MASK)
     assert "guard-to-mask" in fixed.rewrites
 
 
@@ -88,7 +90,7 @@ def test_the_guard_in_the_definition_of_attention_goes(is_causal):
         y = Attention<is_causal={is_causal}>(x, x, x, keep)"""
     constants = {"shape": [4, 1, 1, 5], "rows": np.ones((5, 1), bool)}
     model = build("float[4,2,5,8] x, int64[4,5] mask", body, opset=23, ir=10, **constants)
-    assert "guard-to-mask" in fix_and_verify(model, feeds=feeds(model)).rewrites
+    assert "guard-to-mask" in fix_and_verify(model, feeds=feeds(model), **BUT_THE_MASK).rewrites
 
 
 def test_a_guard_that_fills_with_another_number_stays():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from helpers import assert_declined, build, check, fix_and_verify
+from helpers import BUT_THE_MASK, assert_declined, build, check, fix_and_verify
 
 X = "float[2, 4, 6] x"
 FUSED_GELU = ["Div", "Erf", "Add", "Mul", "Mul"]
@@ -112,7 +112,7 @@ CAUSAL = np.triu(np.full((4, 4), -np.inf, "f"), 1)
     ],
 )
 def test_the_nan_guard_goes_where_no_row_can_be_masked(masking, constants):
-    assert "IsNaN" not in fix_and_verify(attention(masking, **constants)).ops
+    assert "IsNaN" not in fix_and_verify(attention(masking, **constants), **BUT_THE_MASK).ops
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,9 @@ def test_the_nan_guard_stays_where_one_can(masking, inputs, constants):
 
 
 def test_a_constant_mask_that_closes_a_row_keeps_its_zeros_without_the_guard():
-    fixed = fix_and_verify(attention("m = Add (s, c)", c=np.triu(np.full((4, 4), -np.inf, "f"))))
+    fixed = fix_and_verify(
+        attention("m = Add (s, c)", c=np.triu(np.full((4, 4), -np.inf, "f"))), **BUT_THE_MASK
+    )
     assert "guard-to-mask" in fixed.rewrites
     assert "drop-nan-guard" not in fixed.rewrites
 
@@ -136,7 +138,7 @@ def test_a_constant_mask_that_closes_a_row_keeps_its_zeros_without_the_guard():
 @pytest.mark.parametrize("attributes", ["", "<is_causal = 1>"])
 def test_the_attention_operator(attributes):
     model = build("float[1, 2, 4, 8] x", f"y = Attention {attributes} (x, x, x)", opset=23, ir=10)
-    assert fix_and_verify(model).result.partition.subgraphs == 1
+    assert fix_and_verify(model, **BUT_THE_MASK).result.partition.subgraphs == 1
 
 
 def test_a_constant_mask_over_a_possibly_infinite_value_is_declined():

@@ -35,7 +35,7 @@ def summary(model, target="tidl", **options):
         (f"{SCORES} boxes = Relu(x) {JOINED}", 0.0, ("advice", "y", "ranges")),
         (
             f"{SCORES} boxes = Add(x, c) {JOINED}",
-            np.arange(8, dtype="f") * 80,
+            np.arange(8, dtype="f") * 20,
             ("warning", "y", "ranges"),
         ),
         ("a = Relu(x) y = Concat<axis=1>(a, z)", 0.0, None),
@@ -157,8 +157,8 @@ def test_a_quantized_model_is_judged_by_its_own_scales(target, scale, found):
 
 
 def test_a_fix_may_move_a_risk_to_the_accelerator_and_says_so():
-    body = "p = Sigmoid(x) open = Cast<to=9>(m) y = Where(open, p, c)"
-    model = build("float[1,4,8] x, int64[1,4,8] m", body, c=-1e9)
+    body = "p = MatMul(x, w) open = Cast<to=9>(m) y = Where(open, p, c)"
+    model = build("float[1,4,8] x, int64[1,4,8] m", body, w=(8, 8), c=-1e9)
     assert risks(model) == []
     result = fix(model).result
     assert "where-to-arithmetic" in {change.rewrite for change in result.fix.applied}
