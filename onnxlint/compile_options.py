@@ -89,12 +89,17 @@ def write_compile_options(
     model: Path,
     reported: Collection[str],
     wide_tensors: Collection[str] | None = None,
+    also_wide: Collection[str] = (),
 ) -> None:
-    """It takes the advice of the `reported` rules, but on tensors `wide_tensors` if given."""
+    """It takes the advice of the `reported` rules, but on tensors `wide_tensors` if given.
+
+    `also_wide` are tensors to keep wide besides.
+    """
     recipe = recipe_for(analysis.target, destination)
     values: dict[str, Any] = {}
     for key, argument in recipe.arguments.items():
         names = _names(argument, analysis, reported, wide_tensors)
+        names += also_wide if argument.tensors_of else ()
         if (value := _value(key, argument, analysis, model, names)) is None:
             continue
         if argument.form == "file":

@@ -11,6 +11,7 @@ from onnxlint.graph.patterns import Op, Var, square_of
 from onnxlint.graph.tensor import dtype_name
 from onnxlint.graph.traits import (
     ELEMENTWISE_OPS,
+    MEAN_OPS,
     NORM_OPS,
     PRODUCT_OPS,
     QDQ_OPS,
@@ -35,7 +36,6 @@ _UNROUNDED = frozenset((*SELECTING_OPS, *UNROUNDED_OPS, *QDQ_OPS))
 _PARTIAL_OPS = frozenset(("Div", "Exp", "Log", "Pow", "Reciprocal", "Sqrt"))
 _WEIGHTING_OPS = frozenset((*PRODUCT_OPS, *RECURRENT_OPS, "Attention", "Einsum"))
 _SCALING_OPS = _WEIGHTING_OPS | {*NORM_OPS, "Div", "Mul", "PRelu", "Resize", "Upsample"}
-_MEAN_OPS = ("AveragePool", "GlobalAveragePool", "ReduceMean")
 _FactsAt = Callable[[Node, Value], ValueFacts]
 
 
@@ -173,7 +173,7 @@ def _is_whole_arithmetic(old: Sequence[Node], new: Sequence[Node]) -> bool:
     ]
     if [len(nodes) for nodes in inexact] != [1, 1]:
         return not any(inexact)
-    return all(node.op in _MEAN_OPS and is_exactly_whole(node.inputs[0]) for [node] in inexact)
+    return all(node.op in MEAN_OPS and is_exactly_whole(node.inputs[0]) for [node] in inexact)
 
 
 def is_exactly_whole(value: Value) -> bool:

@@ -40,8 +40,8 @@ def growth(draft: Draft) -> Growth:
     return Growth(added_nodes(draft), added_macs(draft), weights, moved)
 
 
-def price(draft: Draft) -> tuple[float, ...]:
-    """Lower is better: fewer nodes, but not at twice the arithmetic.
+def price(draft: Draft, roundings: int = 0) -> tuple[float, ...]:
+    """Lower is better: fewer `roundings` to 8 bits and then nodes, but not at twice the arithmetic.
 
     Transposing as many bytes as the largest old tensor holds counts as one more node. Of equals,
     the more exact and the simpler draft is better.
@@ -52,7 +52,7 @@ def price(draft: Draft) -> tuple[float, ...]:
     largest = max((size_in_bytes(value) for value in tensors if value.data is None), default=0)
     transposes = added.moved_bytes / largest if largest else 0
     size = added.nodes + transposes, added.macs, added.weight_bytes
-    return doublings, *size, draft.fidelity, len(draft.rewrites)
+    return doublings, roundings, *size, draft.fidelity, len(draft.rewrites)
 
 
 def mac_allowance(model_macs: int, percent: float) -> float:

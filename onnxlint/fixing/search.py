@@ -13,6 +13,7 @@ from onnxlint.fixing.draft import Draft
 from onnxlint.fixing.drafting import build_draft
 from onnxlint.fixing.price import added_macs, added_nodes, growth, price, too_dear
 from onnxlint.fixing.refusals import NeedsFlag, NoLegalForm, TooLong
+from onnxlint.fixing.rounding import coarse_arithmetic, inner_roundings
 from onnxlint.graph.inference import Inference
 from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.operator_inference import signature
@@ -75,6 +76,7 @@ class Search:
         self._analysis, self._judge, self._inference = analysis, analysis.judge, inference
         self._settings, self._allowance = settings, allowance
         self._prefer = [*settings.prefer, *analysis.target.table.prefer]
+        self._is_coarse = coarse_arithmetic(analysis.target, analysis.model.graph) is not None
         self._tiers: dict[tuple[str, Stage], list[list[Rewrite]]] = {}
         self._winners: dict[Hashable, tuple[Rewrite, Script]] = {}
 
@@ -141,7 +143,7 @@ class Search:
             if not legal:
                 continue
             if legal[1:]:
-                legal.sort(key=lambda found: price(found[0]))
+                legal.sort(key=lambda found: price(found[0], self._roundings(found[0])))
             draft, script = legal[0]
             if kind is not None and draft.involved == [node] and not attempt.banned:
                 self._winners[kind] = draft.rewrites[0], script
@@ -151,6 +153,9 @@ class Search:
         if kind is not None:
             attempt.dead_ends.add(kind)
         return None
+
+    def _roundings(self, draft: Draft) -> int:
+        return inner_roundings(draft, self._analysis.target) if self._is_coarse else 0
 
     def _try(
         self, node: Node, rewrite: Rewrite, level: _Level, effort: int, only: Script | None = None

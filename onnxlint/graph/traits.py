@@ -58,6 +58,8 @@ REDUCE_OPS = tuple(
     f"Reduce{kind}" for kind in _ops("L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare")
 )
 
+MEAN_OPS = _ops("AveragePool GlobalAveragePool ReduceMean")
+
 SOFTMAX_OPS = _ops("Softmax LogSoftmax")
 
 NORM_OPS = (*(f"{kind}Normalization" for kind in _ops("Batch Group Instance Layer Lp RMS")), "LRN")

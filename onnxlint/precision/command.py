@@ -51,7 +51,9 @@ def run_precision(
         study = Study(model, model.graph, model.graph.outputs, is_whole=True)
         study.calibrate(fed, accelerated, session.target, progress)
         given = _given_wide(session, study.simulation.sites) if arithmetic.wide_bits else []
-        study.measure(arithmetic, given, min_snr, progress)
+        progress.start(f"Simulating {arithmetic}")
+        study.measure(arithmetic, given)
+        study.search(min_snr, study.simulation.sites, progress)
         result = session.result([])
         if result.diagram is not None:
             nodes = zip(result.diagram, _along_the_way(study, session), strict=True)

@@ -22,7 +22,6 @@ NAME = "t{}."
 _OURS = re.compile(r"t\d+\.")
 # The quantizer's time grows with the square of a model's nodes.
 _NODES_AT_ONCE = 16
-_READER = "reader"
 
 
 @dataclass
@@ -65,7 +64,7 @@ def _quantized(model: ModelProto, ranges: Mapping[str, Range], arithmetic: Arith
                 activation_qType=QuantType[f"QUInt{arithmetic.bits}"],
                 tensors_range=TensorsData(CalibrationMethod.MinMax, bounds),
                 nodes_to_quantize=[],
-                nodes_to_exclude=[_READER],
+                nodes_to_exclude=[],
                 op_types_to_quantize={node.op_type for node in model.graph.node},
                 extra_options={
                     "ForceQuantizeNoInputCheck": True,
@@ -99,9 +98,9 @@ def _model(
 
     model = ModelProto(ir_version=10, opset_import=[helper.make_opsetid("", 21)])
     graph = model.graph
+    # With one more reader, every tensor gets a scale, and none is cut to the range of a Relu.
+    graph.node.add(op_type="Sum", input=floats)
     graph.node.extend(nodes)
-    # A tensor that seemed to be read only by a Relu would lose its negative values.
-    graph.node.add(name=_READER, op_type="Sum", input=floats, output=["_"])
     graph.value_info.extend(
         helper.make_tensor_value_info(n, TensorProto.FLOAT, None) for n in floats
     )

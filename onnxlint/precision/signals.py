@@ -97,13 +97,12 @@ def signals_of(output: Value, floats: Shapes) -> Iterator[Signal]:
 class Meter:
     """Measures the noise of every signal, as a share of its power."""
 
-    def __init__(
-        self, simulation: Simulation, samples: Sequence[Tensors], outputs: Sequence[Value]
-    ) -> None:
+    def __init__(self, simulation: Simulation, samples: Sequence[Tensors], in_parts: bool) -> None:
         self._simulation, self.samples = simulation, samples
-        self.signals = [s for value in outputs for s in signals_of(value, simulation.shapes[0])]
+        found = (s for v in simulation.outputs for s in signals_of(v, simulation.shapes[0]))
+        self.signals = [signal for signal in found if in_parts or not signal.path]
         self._wanted = dict.fromkeys(signal.tensor for signal in self.signals)
-        self._expected = list(simulation.run({}, samples, self._wanted)) if self.signals else []
+        self._expected = list(simulation.run({}, samples, self._wanted))
         self._known: dict[frozenset[object], dict[int, Array]] = {}
         self.runs = 0
         """Of the model on one sample."""

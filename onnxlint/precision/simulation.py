@@ -12,12 +12,13 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from onnxlint.files.payload import Array
 from onnxlint.files.weights import tensors_of
+from onnxlint.fixing.rounding import fused_tensors
 from onnxlint.graph.extract import extract
 from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.model import Model
 from onnxlint.graph.tensor import is_float
 from onnxlint.precision.quantizer import LARGEST, NAME, Quantization, Range, quantize
-from onnxlint.precision.sites import Site, data_tensors, find_sites, fused_tensors, is_weight
+from onnxlint.precision.sites import Site, data_tensors, find_sites, is_weight
 from onnxlint.progress import SILENT, Progress
 from onnxlint.tables.precision import Arithmetic
 from onnxlint.tables.target import Target
@@ -52,8 +53,8 @@ class Simulation:
         self.made = dict.fromkeys(v for node in self.nodes for v in node.outputs if v)
         read = dict.fromkeys(value for node in self.nodes for value in node.reads())
         stored = {v: t for v in read if v not in self.made and (t := v.data or v.default)}
-        self.inputs = [v for v in read if v not in self.made and not v.stored and v not in stored]
-        self.inputs += (v for v in read if v.is_input and v not in (*stored, *self.inputs))
+        outside = (v for v in dict.fromkeys((*read, *outputs)) if v not in self.made)
+        self.inputs = [v for v in outside if not (v.stored or v.data or v.default)]
         self._weights = {
             value: tensor.array()
             for value, tensor in stored.items()
@@ -118,6 +119,9 @@ class Simulation:
 
         There are none where rounding makes a run fail, as an index out of range does.
         """
+        if not wanted:
+            yield from ({} for _ in samples)
+            return
         proto, feeds = self._rounded(rounding)
         names = {v: self.name(v) for v in wanted}
         names |= {site.tensor: self._as_read(site) for site in rounding if site.tensor in names}

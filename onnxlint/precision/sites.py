@@ -12,7 +12,6 @@ from onnxlint.graph.traits import (
     PRODUCT_OPS,
     RECURRENT_OPS,
 )
-from onnxlint.tables.target import Target
 
 # Other constants are settings, such as a Resize's scales.
 _WEIGHTED_OPS = frozenset(
@@ -59,18 +58,6 @@ def find_sites(
             else:
                 sites.append(home.setdefault(value, Site(value, layer)))
     return sites
-
-
-def fused_tensors(nodes: Sequence[Node], outputs: Iterable[Value], target: Target) -> set[Value]:
-    """Those inside the table's patterns, and those that only a Relu or a Clip reads."""
-    fused, members = set(), set(nodes)
-    for node in nodes:
-        if node.op in ("Relu", "Clip") and len(node.inputs[0].consumers) == 1:
-            fused.add(node.inputs[0])
-        for pattern in target.patterns_with(node.op):
-            if (steps := pattern.ending_at(node)) and members.issuperset(steps.values()):
-                fused.update(step.output for step in steps.values() if step is not node)
-    return fused.difference(outputs)
 
 
 def data_tensors(nodes: Iterable[Node], inputs: Iterable[Value]) -> set[Value]:

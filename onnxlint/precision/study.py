@@ -35,7 +35,8 @@ class Study:
     def __init__(
         self, model: Model, nodes: Iterable[Node], outputs: Sequence[Value], is_whole: bool = False
     ) -> None:
-        self.simulation = Simulation(model, nodes, outputs, is_whole)
+        """Only the outputs of a whole model are also judged part by part."""
+        self.simulation, self._is_whole = Simulation(model, nodes, outputs, is_whole), is_whole
         self.sensitive: list[tuple[Site, float]] = []
         """Worst first, each with the most noise that it alone puts into a signal."""
         self.kept: list[Site] = []
@@ -51,38 +52,34 @@ class Study:
     ) -> None:
         progress.start("Calibrating", len(samples))
         self.simulation.calibrate(samples, accelerated, target, progress)
-        self.meter = Meter(self.simulation, samples, self.simulation.outputs)
+        self.meter = Meter(self.simulation, samples, self._is_whole)
 
-    def measure(
-        self,
-        arithmetic: Arithmetic,
-        given: Collection[Site] = (),
-        min_snr: float | None = None,
-        progress: Progress = SILENT,
-    ) -> None:
-        """`given` are wide already. With `min_snr`, it also looks for the sites that cost most."""
+    def measure(self, arithmetic: Arithmetic, given: Collection[Site] = ()) -> None:
+        """Find the noise of each signal. The `given` sites are wide already."""
         bits = arithmetic.wide_bits
-        wide = replace(arithmetic, bits=16, weight_bits=16) if bits == 16 else None
+        self._can_widen = bits is not None
+        self._wide = replace(arithmetic, bits=16, weight_bits=16) if bits == 16 else None
         sites = [site for site in self.simulation.sites if site not in given]
         narrow = dict.fromkeys(sites, arithmetic) if arithmetic.bits < 32 else {}
-        self.start = narrow | (dict.fromkeys(given, wide) if wide else {})
-        progress.start(f"Simulating {arithmetic}")
+        self.start = narrow | (dict.fromkeys(given, self._wide) if self._wide else {})
         self.noise = self.noise_kept = self.meter.noise(self.start)
         self.kept = list(given)
-        if min_snr is None or not self.noise.any():
+
+    def search(self, min_snr: float, sites: Collection[Site], progress: Progress = SILENT) -> None:
+        """After `measure`: find the sites that cost most, and which of `sites` to keep wide."""
+        if not self.noise.any():
             return
-        goal = np.full_like(self.noise, 10 ** (-min_snr / 10))
-        self.chosen = self._worst_samples()
+        aim = np.full_like(self.noise, 10 ** (-min_snr / 10))
+        self.chosen, wide, free = self._worst_samples(), self._wide, set(sites) - set(self.kept)
         search = Search(self.meter, self.start, self.chosen, progress)
-        aim = goal
-        if bits and np.any(self.noise > goal):
-            least = self.meter.noise(search.widened(self.simulation.sites, wide))
-            aim = np.where(least > goal, _NEAR * least, goal)
+        if self._can_widen and np.any(self.noise > aim):
+            least = self.meter.noise(search.widened(free, wide))
+            aim = np.where(least > aim, _NEAR * least, aim)
         groups = search.groups(aim)
         singles = [(g.sites[0], g.noise.max()) for g in groups if g.is_measured and not g.sites[1:]]
         self.sensitive = sorted((s for s in singles if s[1] > 0), key=lambda s: -s[1])[:LISTED]
-        if bits and np.any(self.noise > aim):
-            order = [site for group in groups for site in group.sites if site not in given]
+        if self._can_widen and np.any(self.noise > aim):
+            order = [site for group in groups for site in group.sites if site in free]
             added = search.keep_wide(order, aim, wide)
             self.kept += added
             self.noise_kept = self.meter.noise(search.widened(added, wide))

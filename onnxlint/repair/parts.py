@@ -12,10 +12,11 @@ from onnxlint.fixing.journal import Journal
 from onnxlint.fixing.plan import Part
 from onnxlint.graph.exporter import export_model
 from onnxlint.graph.model import Model
+from onnxlint.precision.losses import LossRecorder, Measured
 from onnxlint.progress import Progress
 from onnxlint.registry import Fidelity
 from onnxlint.repair import simplify
-from onnxlint.results import Applied, Skipped
+from onnxlint.results import Applied, Loss, Skipped
 from onnxlint.session import Session
 from onnxlint.settings import FixSettings
 from onnxlint.verify.local import LocalChecker, Verdicts
@@ -33,6 +34,7 @@ class Rewritten:
     key: tuple[int, bool]
     """The part's number, and whether it was simplified, which moves its nodes."""
     simplification: list[Change] = field(default_factory=list)
+    losses: list[Loss] = field(default_factory=list)
 
     @property
     def changes(self) -> list[Change]:
@@ -66,6 +68,7 @@ class PartFixer:
         self.part, self._number, self._session = part, number, session
         self._settings, self._progress = settings, progress
         self._standing, self._verdicts = session.standing(), Verdicts()
+        self._measured = Measured()
         self._layout_changes = _layout_changes(session.model, settings)
         self._is_external = bool(session.model.external_tensors)
         self._wants_inline = _INLINE not in session.settings.skip_rewrites and any(
@@ -95,7 +98,7 @@ class PartFixer:
                 if self._wants_inline and not session.model.external_tensors:
                     earlier.applied.append(Applied(_INLINE, None))  # onnxslim has loaded them.
         key = self._number, bool(earlier.applied)
-        checkers: list[LocalChecker] = []
+        checkers: list[LossRecorder] = []
         journal = session.rewrite(
             partial(self._checker, checkers) if self._settings.verify else None,
             self._progress,
@@ -105,11 +108,16 @@ class PartFixer:
         journal.skipped = earlier.skipped | journal.skipped
         journal.fidelity = max(journal.fidelity, earlier.fidelity)
         acceptance = Acceptance(self._standing, session.analysis, session.settings.ignore)
-        checker = checkers[-1] if checkers else None
-        return Rewritten(session, journal, checker, acceptance, key, [simplification] * key[1])
+        checker, losses = (checkers[0].checker, checkers[0].losses()) if checkers else (None, [])
+        steps = [simplification] * key[1]
+        return Rewritten(session, journal, checker, acceptance, key, steps, losses)
 
-    def _checker(self, made: list[LocalChecker], model: Model) -> LocalChecker:
-        made[:] = [LocalChecker(model, self._verdicts)]
+    def _checker(self, made: list[LossRecorder], model: Model) -> LossRecorder:
+        made[:] = [
+            LossRecorder(
+                LocalChecker(model, self._verdicts), model, self._session.target, self._measured
+            )
+        ]
         return made[0]
 
     def _requested_changes(self, model: Model) -> list[Applied]:

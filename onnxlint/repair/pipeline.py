@@ -67,7 +67,8 @@ def _write_compile_options(
         write_compile_options(path, candidate.parts[0].session.analysis, source, reported)
     for number, (file, model) in enumerate(zip(candidate.files, models, strict=False), 1):
         own = path.with_suffix(f".part{number}{path.suffix}") if models[1:] else path
-        write_compile_options(own, file.session.analysis, model, reported)
+        wide = [name for loss in candidate.parts[number - 1].losses for name in loss.keep_wide]
+        write_compile_options(own, file.session.analysis, model, reported, also_wide=wide)
 
 
 def why_unfixable(session: Session) -> str | None:

@@ -44,7 +44,7 @@ class Pair:
 
     def feeds(self, samples: Mapping[Value, Any]) -> dict[str, Any]:
         """A draft need be right only on the values that can reach it."""
-        fed = {self.name(v): _within(sample, self.variables[v]) for v, sample in samples.items()}
+        fed = {self.name(v): within(sample, self.variables[v]) for v, sample in samples.items()}
         return self.weights | fed
 
     def fingerprint(self) -> bytes:
@@ -129,7 +129,7 @@ def _is_fixed(value: Value) -> bool:
     return value.data is not None or value.oversized is not None
 
 
-def _within(sample: Any, facts: ValueFacts) -> Any:
+def within(sample: Any, facts: ValueFacts) -> Any:
     """Values beyond a proved bound are mirrored at it, and those still outside land on a bound."""
     if not isinstance(sample, np.ndarray) or sample.dtype.kind not in "fiu":
         return sample

@@ -215,26 +215,53 @@ def conv_on_blocks(node: Node, b: Builder) -> Value:
 
 @rewrite("tile-kernel", "Conv", fidelity=Fidelity.ROUNDING, last_resort=True)
 def tile_kernel(node: Node, b: Builder) -> Value:
-    """Cut a large kernel into tiles, convolve a shifted input with each, and add the results."""
+    """Cut a large kernel into tiles, each of which reads a shifted input.
+
+    One Conv reads them all, stacked as channels, so that no partial sum is rounded to 8 bits.
+    Failing that, each tile gets a Conv, and the results are added.
+    """
     window, weight = planar(node), node.inputs[1]
     # The fewest tiles that a target accepts: halves, thirds, and so on down to 3x3.
     longest = max(window.kernel)
     sizes = dict.fromkeys(max(-(-longest // parts) | 1, 3) for parts in range(2, 9))
     size = b.choose([s for s in sizes if s < longest], first_legal=True)
+    is_stacked = node.param("group") == 1 and b.choose((True, False))
     x = zero_pad(b, node.inputs[0], window.pads)
-    parts: list[Value] = []
+    views, pieces = [], []
     for corner in product(*(range(0, taps, size) for taps in window.kernel)):
-        tile = [min(size, taps - start) for taps, start in zip(window.kernel, corner, strict=True)]
-        view = x
-        for axis, (start, taps) in enumerate(zip(corner, tile, strict=True)):
+        view, cuts = x, []
+        for axis, (start, taps) in enumerate(zip(corner, window.kernel, strict=True)):
+            stop = min(start + size, taps)
+            # Stacked tiles are of one size, so the last reaches back, with zeros for those taps.
+            first = max(stop - size, 0) if is_stacked else start
             dilation, outputs = window.dilations[axis], node.output.dim(axis + 2)
-            length = (outputs - 1) * window.strides[axis] + (taps - 1) * dilation + 1
-            view = b.slice(view, axis + 2, start * dilation, start * dilation + length)
-        cut = (..., *(slice(start, start + size) for start in corner))
-        piece = rearranged(b, weight, (*weight.dims[:2], *tile), lambda w, cut=cut: w[cut])  # type: ignore[misc]
+            end = (outputs - 1) * window.strides[axis] + (stop - 1) * dilation + 1
+            view = b.slice(view, axis + 2, first * dilation, end)
+            cuts.append((first, start, stop))
+        views.append(view)
+        pieces.append(cuts)
+    if is_stacked:
+        if any(first < start for cuts in pieces for first, start, _ in cuts):
+            b.require_finite(node.inputs[0])
+        return _conv(node, b, b.Concat(*views, axis=1), _tiles(b, weight, pieces), pads=(0,) * 4)
+    parts: list[Value] = []
+    for view, cuts in zip(views, pieces, strict=True):
         bias = ABSENT if parts else node.input("B")
-        parts.append(_conv(node, b, view, piece, bias=bias, pads=(0,) * 4))
+        parts.append(_conv(node, b, view, _tiles(b, weight, [cuts]), bias=bias, pads=(0,) * 4))
     return reduce(b.Add, parts)
+
+
+def _tiles(b: Builder, weight: Value, tiles: Sequence[Sequence[tuple[int, int, int]]]) -> Value:
+    """Stacked as input channels. A tile has zeros from `first`, and taps from `start`."""
+
+    def cut(w: Array, tile: Sequence[tuple[int, int, int]]) -> Array:
+        rows, columns = (slice(start, stop) for _, start, stop in tile)
+        taps = w[..., rows, columns]
+        return np.pad(taps, [(0, 0), (0, 0), *((start - first, 0) for first, start, _ in tile)])
+
+    kernel = (stop - first for first, _, stop in tiles[0])
+    shape = (weight.dim(0), len(tiles) * weight.dim(1), *kernel)
+    return rearranged(b, weight, shape, lambda w: np.concatenate([cut(w, t) for t in tiles], 1))
 
 
 @rewrite("window-along-height", "Conv", "MaxPool", "AveragePool", fidelity=Fidelity.ROUNDING)

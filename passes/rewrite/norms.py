@@ -31,6 +31,8 @@ from .layout import on_axis
 
 # A mean of more deviations than this is subtracted first, or its product would swallow digits.
 _LARGEST_SHIFT = 64
+# What keeps a zero vector from a division by zero: the square of PyTorch's floor for a norm.
+_LEAST_SQUARE = 1e-24
 
 
 def _require_range(x: Value) -> None:
@@ -107,28 +109,57 @@ def groups_to_layer_norm(node: Node, b: Builder) -> Value:
     return b.reshape(_affine(b, b.reshape(y, plane), scale, bias), x.dims)
 
 
+def _over_root_mean_square(b: Builder, x: Value, start: int, stop: int, epsilon: float) -> Value:
+    """Side by side, x and -x have no mean, so their layer norm is this quotient.
+
+    Where a target runs a layer norm as one layer, no square is then rounded to 8 bits.
+    """
+
+    def on_rows(rows: Value) -> Value:
+        mirrored = b.Concat(rows, b.Mul(rows, -1.0), axis=rows.rank - 1)
+        return b.slice(_normalize(b, mirrored, epsilon), rows.rank - 1, 0, rows.dim(-1))
+
+    if start == x.rank - 1:
+        return on_rows(x)
+    return b.reshape(on_axis(b, x, (start, stop), -1, on_rows), x.dims)
+
+
 @rewrite("expand-rms-norm", "RMSNormalization", fidelity=Fidelity.ROUNDING)
 def expand_rms_norm(node: Node, b: Builder) -> Value:
-    """Divide by the root of the mean square, and scale."""
+    """Divide by the root of the mean square, or take the layer norm of x beside -x; then scale."""
     x, scale = node.inputs
     _require_range(x)
     if scale.dtype != x.dtype:
         raise Declined("the scale is of another type")
+    if b.choose((False, True)):
+        b.require_finite(x)
+        return b.Mul(
+            _over_root_mean_square(b, x, node.axis(), x.rank, node.param("epsilon")), scale
+        )
     squares = b.ReduceMean(b.Mul(x, x), axes=tuple(range(node.axis(), x.rank)), keepdims=1)
     return b.Mul(b.Div(x, b.Sqrt(b.Add(squares, node.param("epsilon")))), scale)
 
 
 @rewrite("expand-lp-norm", "LpNormalization", fidelity=Fidelity.ROUNDING)
 def expand_lp_norm(node: Node, b: Builder) -> Value:
-    """Divide by the norm, held above zero so that a zero vector stays zero."""
+    """Divide by the norm, held above zero so that a zero vector stays zero.
+
+    With `--unsafe-fixes`, an L2 norm may become the layer norm of x beside -x.
+    """
     x = node.inputs[0]
     _require_range(x)
+    if node.param("p") == 2 and b.choose((False, True)):
+        b.unsafe("a vector shorter than 1e-9 would come out shorter than 1")
+        axis = node.axis()
+        unit = _over_root_mean_square(b, x, axis, axis + 1, _LEAST_SQUARE / x.dim(axis))
+        return b.Mul(unit, x.dim(axis) ** -0.5)
     norm = b.op(f"ReduceL{node.param('p')}", x, axes=(node.axis(),), keepdims=1)
     divisor = b.Add(norm, smallest_normal(x.dtype))
     if node.param("p") == 1 or facts_of(x).is_whole:
         return b.Div(x, divisor)
     # Where all the squares underflow, the norm is zero, and so must the result be.
-    return b.Mul(x, b.trust(b.Div(b.trust(b.Div(norm, divisor)), divisor)))
+    # The gate is 0 or 1, so at 8 bits it loses nothing, as a product with 1 / norm would.
+    return b.trust(b.Div(b.trust(b.Mul(x, b.trust(b.Div(norm, divisor)))), divisor))
 
 
 @rewrite("lrn-to-conv", "LRN", fidelity=Fidelity.ROUNDING, last_resort=True)
