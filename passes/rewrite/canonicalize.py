@@ -25,12 +25,13 @@ _END = np.iinfo(np.int64).max
 
 @rewrite("drop-idle-attributes", ANY_OP)
 def drop_idle_attributes(node: Node, b: Builder) -> list[Value]:
-    """Leave out the attributes that are empty lists, and an `output_padding` of zeros."""
+    """Leave out the attributes that are empty lists, and an `output_padding` or `layout` of 0."""
     idle = [
         name
         for name, value in node.attrs.items()
         if isinstance(value, tuple) and (not value or (name == "output_padding" and not any(value)))
     ]
+    idle += ["layout"] * (node.attrs.get("layout") == 0)
     if not idle or node.op == "Constant":
         raise Inapplicable("every attribute has a meaning")
     require_plain(node, b)
