@@ -36,17 +36,21 @@ def layers_before(node: Node) -> tuple[str, ...]:
     return _nearest(node, _makers, UNARY_OPS)
 
 
-@measure("readers", "the number of nodes that read it")
-def readers(node: Node) -> int:
-    """How many nodes read the node's outputs."""
-    return len(_readers(node))
-
-
 @measure("beside-token-layer", "whether a product, a norm or a Softmax is beside it")
 def beside_token_layer(node: Node) -> bool:
     """Whether only reshaping and arithmetic lie between it and a product, a norm or a Softmax."""
     passed = {*VIEW_OPS, *ELEMENTWISE_OPS, "Gather", "Split", "Transpose"}
     return any(_TOKEN_LAYERS.intersection(_nearest(node, s, passed)) for s in (_makers, _readers))
+
+
+@measure("scores-attention", "whether it gives the scores of an attention")
+def scores_attention(node: Node) -> bool:
+    """Whether a product, perhaps scaled and masked, goes through a Softmax into a MatMul."""
+    found = _readers(node)
+    for _ in range(2):
+        found += (n for one in found[:] if one.op in ("Add", "Div", "Mul") for n in _readers(one))
+    weights = (other for other in found if other.op == "Softmax")
+    return any([reader.op for reader in _readers(softmax)] == ["MatMul"] for softmax in weights)
 
 
 def _phase(value: Value) -> tuple[Value, tuple[int, ...]]:

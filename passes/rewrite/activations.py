@@ -122,3 +122,16 @@ def where_to_activation(node: Node, b: Builder) -> Value:
     if not math.isfinite(slope := match.number(_SLOPE)) or float(np.float32(slope)) != slope:
         raise Inapplicable("LeakyRelu cannot hold the slope")
     return b.LeakyRelu(x, alpha=slope)
+
+
+@rewrite("shrink-to-thresholds", "Shrink", fidelity=Fidelity.ROUNDING, last_resort=True)
+def shrink_to_thresholds(node: Node, b: Builder) -> Value:
+    """Take each side by a ThresholdedRelu. Clipped to the threshold, that also gives the bias."""
+    x, threshold, bias = node.inputs[0], node.param("lambd"), node.param("bias")
+    if x.dtype != TensorProto.FLOAT or threshold <= 0 or facts_of(x).may_be_nan:
+        raise Declined("it needs float32 values that are not NaN, and a threshold above 0")
+    sides = [b.ThresholdedRelu(side, alpha=threshold) for side in (x, b.Mul(x, -1.0))]
+    y = b.Sub(*sides)
+    if not bias:
+        return y
+    return b.Sub(y, b.Mul(b.Clip(y, min=-threshold, max=threshold), bias / threshold))

@@ -19,21 +19,21 @@ _BEYOND = (128.0, 1024.0)
 
 @rewrite("exp-as-odds", "Exp", fidelity=Fidelity.ROUNDING, last_resort=True)
 def exp_as_odds(node: Node, b: Builder) -> Value:
-    """Divide Sigmoid(x) by Sigmoid(-x). Unless x is proved small, a Softmax of x and 0 gives both.
+    """Divide Sigmoid(x) by Sigmoid(-x). Unless x is proved small, a Softmax gives both.
 
-    A Softmax keeps the digits of its small results, which a Sigmoid does not.
+    That is one of x / 2 and -x / 2. It keeps the digits of small results, which a Sigmoid does not.
     """
     x, facts = node.inputs[0], facts_of(node.inputs[0])
     if facts.is_finite and max(-facts.bottom, facts.top) <= _SIGMOID_RANGE:
         return b.trust(b.Div(b.Sigmoid(x), b.Sigmoid(negate(b, x))))
-    if facts.may_be_plus_inf:
-        x = b.Clip(x, max=_BEYOND[x.dtype == TensorProto.DOUBLE])
-    width = x.dims[-1] if x.rank else 1
+    if not facts.is_finite:
+        end = _BEYOND[x.dtype == TensorProto.DOUBLE]
+        x = b.Clip(x, min=-end, max=end)
+    plane = (x.size // x.dims[-1], x.dims[-1]) if x.rank and x.size else (1, x.size)
     # Before opset 13 a Softmax spans every axis from its own on.
-    axis = 1 if b.opset >= 13 else 3
-    plane = [x.size // max(width, 1), width]
-    view = b.reshape(x, (1, 1, *plane) if axis == 1 else (1, *plane, 1))
-    pair = b.Pad(view, pads=tuple(int(end == 4 + axis) for end in range(8)))
+    axis, shape = (1, (1, 1, *plane)) if b.opset >= 13 else (3, (1, *plane, 1))
+    view = b.reshape(x, shape)
+    pair = b.Concat(b.Mul(view, 0.5), b.Mul(view, -0.5), axis=axis)
     shares = b.trust(b.Softmax(pair, axis=axis))
     odds = b.trust(b.Div(b.slice(shares, axis, 0, 1), b.slice(shares, axis, 1, 2)))
     return b.reshape(odds, x.dims)

@@ -126,3 +126,12 @@ def move_topk_axis(node: Node, b: Builder) -> list[Value]:
 
     on_axis(b, x, (axis, axis + 1), -2, search)
     return [b.reshape(value, node.output.dims) for value in found]
+
+
+@rewrite("lp-pool-to-reduce", "GlobalLpPool", fidelity=Fidelity.ROUNDING)
+def lp_pool_to_reduce(node: Node, b: Builder) -> Value:
+    """Restate a GlobalLpPool as ReduceL1 or ReduceL2 over the spatial axes."""
+    x, power = node.inputs[0], node.param("p")
+    if power not in (1, 2):
+        raise Declined("its p is neither 1 nor 2")
+    return b.op(f"ReduceL{power:g}", x, axes=tuple(range(2, x.rank)), keepdims=1)

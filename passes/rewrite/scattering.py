@@ -17,7 +17,7 @@ from onnxlint.extend import (
 from onnxlint.files.payload import Array
 
 _MAX_SCATTERS = 16
-_REDUCTIONS = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
+REDUCTIONS = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 
 
 @rewrite("index-the-batch", "GatherND")
@@ -55,7 +55,7 @@ def scatter_combined(node: Node, b: Builder) -> Value:
     Where the indices could name a cell twice, a few updates are applied one after another.
     """
     data, indices, updates = node.inputs
-    if (combine := _REDUCTIONS.get(node.param("reduction"))) is None:
+    if (combine := REDUCTIONS.get(node.param("reduction"))) is None:
         raise Inapplicable("it has no such reduction")
     place = {} if node.op == "ScatterND" else {"axis": node.axis()}
     turns = [(indices, updates)]
