@@ -5,6 +5,9 @@ An opset newer than the installed onnx package is reported too, since nothing in
 
 A runtime may load an opset and yet lack CPU kernels for it. A session then fails to open if such a
 node stays on the CPU, which is an error; while all are offloaded it is advice.
+
+A row may report under this rule a node that the toolchain reads only at an older opset. `fix` then
+lowers the model to `aim`.
 """
 
 from collections.abc import Iterator
@@ -38,9 +41,9 @@ class OpsetLimits(Fact, kw_only=True):
 
     def destinations(self, opset: int) -> list[int]:
         """The opsets for `fix` to try, the best first: from `aim` up to `at_most`."""
-        if self.no_cpu_kernel and opset == self.no_cpu_kernel.opset:
-            return [self.aim or opset - 1]
         best = self.destination(opset)
+        if best == opset:  # It loads, and something else is wrong with it.
+            return [self.aim or opset - 1]
         return list(range(best, (self.at_most or best) + 1)) if best < opset else [best]
 
 
@@ -68,6 +71,11 @@ def _check(limits: OpsetLimits, analysis: Analysis) -> Iterator[Problem]:
         yield analysis.problem(RULE.name, limits, message, f"export with opset_version={wanted}")
     elif (gap := limits.no_cpu_kernel) and opset == gap.opset:
         yield from _without_kernels(gap, limits.destinations(opset)[0], analysis)
+    elif opset > (limits.aim or opset) and any(
+        problem.rule == RULE.name for node in analysis.nodes for problem in analysis.verdict(node)
+    ):
+        # Rows have reported the nodes. This is what makes `fix` restate the whole model.
+        yield analysis.problem(RULE.name, limits, "", "", key="nodes", muted=True)
 
 
 def _without_kernels(gap: MissingKernels, wanted: int, analysis: Analysis) -> Iterator[Problem]:

@@ -1,11 +1,15 @@
-"""ConvTranspose with any kernel, stride, dilation and groups."""
+"""ConvTranspose with any kernel, stride, dilation and groups, and Col2Im, which is one."""
+
+import math
 
 import numpy as np
 
 from onnxlint.extend import Builder, Declined, Fidelity, Inapplicable, Node, Value, Window, rewrite
 from onnxlint.files.payload import Array
+from onnxlint.fixing.builder import MAX_FILLED
 
 from .convolutions import rearranged
+from .layout import require_float
 from .shuffles import permute
 
 
@@ -60,3 +64,31 @@ def deconv_to_conv(node: Node, b: Builder) -> Value:
     for axis, (start, size) in enumerate(zip(starts, sizes, strict=True), 2):
         y = b.slice(y, axis, start, start + size)
     return y
+
+
+@rewrite("col2im-to-deconv", "Col2Im", fidelity=Fidelity.ROUNDING)
+def col2im_to_deconv(node: Node, b: Builder) -> Value:
+    """Add each block back into the image with a ConvTranspose whose taps each place one channel."""
+    require_float(node)
+    x, sizes, block = node.inputs[0], node.param("image_shape"), node.param("block_shape")
+    axes, taps, dtype = len(block), math.prod(block), x.dtype
+    strides, dilations = (node.param(name) or (1,) * axes for name in ("strides", "dilations"))
+    pads = node.param("pads") or (0,) * 2 * axes
+    if taps**2 > MAX_FILLED:
+        raise Declined(f"it would need a weight of {taps**2:,} values")
+    b.require_finite(x)
+    spans = [
+        sizes[axis] + sum(pads[axis::axes]) - (block[axis] - 1) * dilations[axis] - 1
+        for axis in range(axes)
+    ]
+    moves, unreached = zip(*map(divmod, spans, strides), strict=True)
+    y = b.ConvTranspose(
+        b.reshape(x, (x.dim(0) * x.dim(1) // taps, taps, *(n + 1 for n in moves))),
+        b.weight((taps, 1, *block), dtype, lambda: np.eye(taps)),
+        kernel_shape=block,
+        strides=strides,
+        dilations=dilations,
+        pads=pads,
+        output_padding=unreached,
+    )
+    return b.reshape(y, node.output.dims)

@@ -4,6 +4,7 @@ from typing import Any
 
 from onnxlint.extend import ANY_OP, Builder, Inapplicable, Node, Value, rewrite
 from onnxlint.graph import operands
+from onnxlint.graph.traits import RECURRENT_OPS
 
 from .layout import require_plain, with_attributes
 
@@ -18,6 +19,8 @@ def _implied(node: Node) -> dict[str, Any]:
             return {}
         explicit = {"kernel_shape": window.kernel, "strides": window.strides, "pads": window.pads}
         return explicit | {"auto_pad": None, "output_shape": None}
+    if node.op in RECURRENT_OPS:
+        return {"hidden_size": node.input("R").dim(-1)}
     if node.op == "Transpose":
         return {"perm": operands.permutation(node)}
     if node.op == "Squeeze" and not node.param("axes"):
