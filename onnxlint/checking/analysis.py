@@ -157,6 +157,8 @@ class Analysis:
         if not (problems := self.verdict(node)):
             return problems
         lifted = [p for p in problems if p.effect in (*_REFUSALS, "unverified") and not p.muted]
+        # That nobody has reported a failure for a later release does not show that it is mended.
+        lifted = [p for p in lifted if p.evidence != "reported"]
         if not lifted or folds_away(node) or not (news := self._later_acceptance(node)):
             return problems
         return [_with_news(p, *news) if p in lifted else p for p in problems]

@@ -22,6 +22,8 @@ def _is_plain_cut(node: Node) -> bool:
 def crops_shared_slice(node: Node) -> bool:
     """Whether a Slice and a Slice or Split before it cut height and width, and that is shared."""
     x = node.inputs[0]
+    if copy := x.made_by("Identity"):  # As in a draft that reuses another node's result.
+        x = copy.inputs[0]
     source = x.made_by("Slice", "Split")
     if source is None or source.violations or (len(x.consumers) == 1 and not x.is_output):
         return False

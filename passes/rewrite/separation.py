@@ -30,7 +30,7 @@ def transpose_product(node: Node, b: Builder) -> Value:
     return turned(b.MatMul(turned(node.inputs[1]), turned(node.inputs[0])))
 
 
-@rewrite("end-in-layer", "Reshape", "Transpose", "Split", last_resort=True)
+@rewrite("end-in-layer", "Reshape", "Transpose", "Split")
 def end_in_layer(node: Node, b: Builder) -> list[Value]:
     """Multiply by 1 where a node that only moves data writes an output of the model."""
     if not any(value.is_output for value in node.outputs) or not is_float(node.output.dtype):

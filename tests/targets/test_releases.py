@@ -77,3 +77,9 @@ def test_old_firmware_brings_limits_back():
         assert findings(model, "tidl@11.2", options) == found
     with pytest.raises(OnnxlintError, match="takes a version such as"):
         check(model, "tidl", {"c7x_firmware_version": "newest"})
+
+
+def test_a_failure_reported_for_one_release_is_not_called_mended_in_the_next():
+    model = build("float[1, 8] x", "y = Softmax<axis=1>(x)")
+    [finding] = check(model, "tidl@10.0", {"soc": "TDA4VM"}).findings
+    assert finding.evidence == "reported" and "accepts" not in finding.message

@@ -151,6 +151,11 @@ def test_a_padded_average_becomes_a_convolution(counts_padding):
     assert findings(model, "tidl@11_02_17_00") == []
 
 
+def test_slices_that_a_rewrite_repeats_are_not_shared_again():
+    model = window("Conv", (9, 9), (1, 1), (0, 0, 0, 0), (16, 16))
+    assert "slice-through-view" not in fix_and_verify(model, "tidl@11.2").rewrites
+
+
 # External data
 
 
@@ -218,3 +223,8 @@ def test_triage_names_the_node_behind_a_tda4vm_failure(tmp_path, line, node):
     (log := tmp_path / "log").write_text(f"{line}\n")
     report = cli("triage", log, "--model", model, "--format", "json").json
     assert [diagnosis["nodes"] for diagnosis in report["diagnoses"]] == [[node]]
+
+
+def test_an_output_that_only_moves_data_gains_a_layer_on_tda4vm():
+    model = build("float[1, 2, 6, 8] x", "r = Relu(x) y = Transpose<perm=[0, 1, 3, 2]>(r)")
+    assert fix_and_verify(model, "tidl@10.0", {"soc": "TDA4VM"}).ops == ["Relu", "Transpose", "Mul"]
