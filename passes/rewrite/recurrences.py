@@ -61,7 +61,7 @@ def _blocks(b: Builder, x: Value, axis: int, size: int) -> list[Value]:
 def unroll_recurrence(node: Node, b: Builder) -> list[Value]:
     """Spell out each step of a short sequence, for any activations and `clip`.
 
-    One MatMul projects the inputs of all steps, and one in each step serves all the gates. Two
+    The inputs of all steps are projected at once, and a step's gates share one MatMul. Two
     directions run side by side, so that a step of a bidirectional LSTM takes 12 nodes.
     """
     if node.param("layout") or node.param("input_forget"):
@@ -166,8 +166,11 @@ class _Cell:
     def _run(self, x: Value, axis: int, order: range) -> Value:
         """The states after each step. In them as in `x`, the steps lie along `axis`."""
         b, rows = self._b, x.dim(axis) // len(order)
-        inflow = self._sum(b.MatMul(x, self._weights), self._bias)
-        inflows = self._split(inflow, 2, 1) if self._node.op == "GRU" else [inflow]
+        weights, biases = [self._weights], [self._bias]
+        if self._node.op == "GRU":  # Its candidate takes its input apart from the gates.
+            weights = self._split(self._weights, 2, 1)
+            biases = self._split(self._bias, 2, 1) if self._bias else [ABSENT] * 2
+        inflows = [self._sum(b.MatMul(x, w), bias) for w, bias in zip(weights, biases, strict=True)]
         cells: dict[str, Callable[..., Value]]
         cells = {"RNN": self._rnn, "GRU": self._gru, "LSTM": self._lstm}
         states = {}

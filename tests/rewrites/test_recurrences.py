@@ -26,7 +26,7 @@ def both_ways(op, attributes="", steps=5, batch=2):
 def test_a_step_serves_all_gates_and_both_directions(op, attributes, products, nodes):
     short = fix_and_verify(both_ways(op, attributes))
     longer = fix(both_ways(op, attributes, steps=6), verify=False)
-    assert short.ops.count("MatMul") == 1 + 5 * products
+    assert short.ops.count("MatMul") == 1 + (op == "GRU") + 5 * products
     assert len(longer.ops) - len(short.ops) == nodes
     assert short.result.fix.cost.after.macs == short.result.fix.cost.before.macs
 

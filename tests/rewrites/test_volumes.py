@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from helpers import assert_declined, build, check, fix_and_verify
+from helpers import assert_declined, build, fix, fix_and_verify
 
 X = "float[2, 4, 6, 5, 7] x"
 
@@ -104,8 +104,9 @@ def test_a_long_kernel_gains_no_zero_where_its_input_may_be_infinite():
 
 def test_a_deconvolution_that_would_multiply_infinity_by_zero_is_unsafe():
     body = "a = Log (x)  y = ConvTranspose <strides = [2, 2, 2]> (a, w)"
-    found = check(build(X, body, w=(4, 2, 3, 2, 2))).findings
-    assert any("--unsafe-fixes" in (finding.obstacle or "") for finding in found)
+    trace = fix(build(X, body, w=(4, 2, 3, 2, 2)), verify=False, trace=True).result.fix.trace
+    [outcome] = {tried.outcome for tried in trace if tried.rewrite == "deconv-3d-to-2d"}
+    assert "--unsafe-fixes" in outcome
 
 
 @pytest.mark.parametrize("axes", [1, 2, 3])
