@@ -38,7 +38,7 @@ test-mutants: install
 
 # Opens what `fix -t tidl` writes in onnxruntime 1.15.0, which needs Python 3.10 or 3.11.
 test-old-runtime: install $(COMPILERS)/onnxruntime-1.15/.ready
-	OLD_RUNTIME_PYTHON=$(abspath $(COMPILERS))/onnxruntime-1.15/bin/python $(BIN)/pytest -q -m old_runtime
+	OLD_RUNTIME_PYTHON=$(abspath $(COMPILERS))/onnxruntime-1.15/bin/python $(BIN)/pytest -q -m old_runtime tests/targets/test_tidl_runtime.py
 
 # Compiles the new cases of TARGET, and lists where its table disagrees.
 record: install $(COMPILERS)/$(TARGET)/.ready
