@@ -196,6 +196,8 @@ def _notes(study: Study, session: Session, accelerated: set[Node]) -> Iterator[s
         )
     if not all(value.is_static for value in session.model.inputs):
         yield "The samples differ in shape, so every node was taken to run on the accelerator."
+    if undefined := [f"'{value.name}'" for value in study.meter.undefined]:
+        yield f"The float model gives NaN in {listing(undefined, 3)}. Those values are left out."
     if opaque := [n.label for n in nodes if n in accelerated and next(n.subgraphs(), None)]:
         yield f"Nothing is rounded inside the bodies of {listing(opaque, 3)}."
     if unnamed := [node.label for node in _to_exclude(study) if not node.name]:

@@ -36,6 +36,8 @@ _CLEAREST_DB = 60.0
 _ENOUGH_ELEMENTS, _MOST_SAMPLES = 1 << 14, 16
 # Beyond this many elements, where a hundred MACs count as one, a draft gets only the last regime.
 _LARGE = 1 << 19
+# So does one with more nodes, such as an unrolled recurrence, and all its tensors are named.
+_LONG = 48
 
 
 def _activated(x: Array, _: bool) -> Array:
@@ -128,19 +130,20 @@ class LossRecorder:
         shared = [node for node in draft.involved if node not in draft.replaced]
         new = old._replace(nodes=needed_nodes([*shared, *draft.nodes], draft.outputs))
         size = sum(n.output.size + macs(n) // 100 for n in draft.nodes if n.output.is_static)
-        trials = []
-        for regime in REGIMES[-1:] if size > _LARGE else REGIMES:
-            samples = old.samples(regime)
+        trials, is_long = [], len(draft.nodes) > _LONG
+        for regime in REGIMES[-1:] if size > _LARGE or is_long else REGIMES:
+            samples = old.samples(regime)[: 1 if is_long else None]
             before = snr_of(old.study(samples, self.target, arithmetic))
             with draft.tried():
                 trials.append((before, new.study(samples, self.target, arithmetic)))
         before, after = max(trials, key=lambda trial: trial[0] - snr_of(trial[1]))
         if (loss := round(before - snr_of(after), 1)) <= NOTABLE_DB:
             return loss, []
-        with draft.tried():
-            own = [site for site in after.simulation.sites if site.layer]
-            after.search(before - _MENDED_DB, own)
-        wide = {site.tensor for site in after.kept}
+        sites = [site for site in after.simulation.sites if site.layer]
+        if not is_long:
+            with draft.tried():
+                after.search(before - _MENDED_DB, sites)
+        wide = {site.tensor for site in (sites if is_long else after.kept)}
         return loss, [place for place, node in enumerate(draft.nodes) if node.output in wide]
 
     def losses(self) -> list[Loss]:

@@ -58,8 +58,9 @@ class Signal:
         for joined, position in self.path:
             assert joined.producer is not None
             axis = joined.producer.param("axis", 1)
-            sizes = [shapes.get(value, value.shape or ())[axis] for value in _operands(joined)]
-            array = np.split(array, np.cumsum(sizes[:-1], dtype=int), axis)[position]
+            *before, own = (shapes.get(v) or v.dims for v in _operands(joined)[: position + 1])
+            start = sum(shape[axis] for shape in before)
+            array = array.swapaxes(0, axis)[start : start + own[axis]].swapaxes(0, axis)
         return array
 
 
@@ -85,8 +86,12 @@ def signals_of(output: Value, floats: Shapes) -> Iterator[Signal]:
     while joined.made_by(*UNARY_OPS, *SOFTMAX_OPS):
         joined = _operands(joined)[0]
     paths: list[tuple[tuple[tuple[Value, int], ...], Value]] = [((), joined)]
+    opened = set()
     while paths:
         path, value = paths.pop()
+        if value in opened:  # A tensor that is joined twice is judged once.
+            continue
+        opened.add(value)
         if value in floats and value.made_by("Concat"):
             parts = [((*path, (value, n)), part) for n, part in enumerate(_operands(value))]
             paths += reversed(parts)
@@ -106,6 +111,12 @@ class Meter:
         self._known: dict[frozenset[object], dict[int, Array]] = {}
         self.runs = 0
         """Of the model on one sample."""
+
+    @property
+    def undefined(self) -> list[Value]:
+        """The outputs that hold NaN even in float."""
+        own = (s for s in self.signals if any(np.isnan(e[s.tensor]).any() for e in self._expected))
+        return list(dict.fromkeys(signal.output for signal in own))
 
     def noise(self, rounding: Rounding, chosen: Sequence[int] | None = None) -> Array:
         """Over the `chosen` samples, or else all."""

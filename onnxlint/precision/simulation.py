@@ -77,7 +77,8 @@ class Simulation:
         for _, tensor in tensors_of(proto):
             if tensor.external_data:
                 tensor.CopyFrom(numpy_helper.from_array(model.weights.array(tensor), tensor.name))
-        seed_random_nodes(proto.graph.node)
+        for nodes in (proto.graph.node, *(function.node for function in proto.functions)):
+            seed_random_nodes(nodes)
         self._fed = {self.name(value): self._weights[value] for value in large}
         return proto
 

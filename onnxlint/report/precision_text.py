@@ -1,6 +1,7 @@
 """What `precision` has measured, in words. The HTML report shows the same sentences."""
 
 import json
+import shlex
 from collections.abc import Iterator, Sequence
 
 from click import style
@@ -28,6 +29,8 @@ def verdict(precision: Precision) -> str:
     goal, kept = f"{precision.min_snr_db:g} dB", in_decibels(precision.snr_db_kept)
     wide = f"{len(precision.keep_wide):,} of {count(precision.tensors, 'tensor')}"
     wide += f" at {precision.wide_bits} bits"
+    if not precision.tensors:
+        return "No float tensor passes through the accelerator, so nothing is rounded."
     if precision.snr_db >= precision.min_snr_db:
         return f"Every output reaches {goal}{f', with {wide}' if precision.keep_wide else ''}."
     if precision.wide_bits is None:
@@ -45,7 +48,7 @@ def verdict(precision: Precision) -> str:
     if not joined:
         return f"{text} `onnxlint check` finds masks and other values that no such type can hold."
     ends = (each for o in precision.outputs for each in (o.parts if o in joined else [o]))
-    cut = ",".join(each.name for each in ends)
+    cut = shlex.quote(",".join(each.name for each in ends))
     return f"{text} Parts share one scale; `onnxlint fix --cut-at {cut}` separates them."
 
 

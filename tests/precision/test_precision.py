@@ -137,6 +137,15 @@ def test_labels_are_judged_by_the_scores_behind_them():
     assert (output.name, output.measured_at) == ("y", "s") and 30 < output.snr_db < 60
 
 
+def test_what_was_not_measured_is_said():
+    def report(signature, body):
+        model = build(signature, body)
+        return str(measure_precision(model, calibration=samples(model), bits=8))
+
+    assert "gives NaN in 'y'" in report("float[64] x", "y = Log(x)")
+    assert "nothing is rounded" in report("int64[4] x", "y = Add(x, x)")
+
+
 def test_the_command_writes_options_that_then_pass(tmp_path):
     model, options = save(chain(6, 2), tmp_path / "m.onnx"), tmp_path / "options.json"
     np.savez(data := tmp_path / "x.npz", x=[s["x"] for s in samples(onnx.load(model))])

@@ -71,14 +71,16 @@ function drawPrecision(panel, precision) {
     snr_db_kept !== snr_db && ` (kept wide: ${decibels(snr_db_kept)})`,
     ` ${name}`,
     measured_at && h("div.note", {}, `measured at ${measured_at}`),
-    parts.length > 0 && pagedList(parts, signal, 6),
+    parts.length > 0 && pagedList(parts, (part) => signal({ ...part, name: `part ${part.name}` }), 6),
   ];
   const costly = ({ node, tensor, op_type, snr_db }) => [
     h("b", {}, `${decibels(snr_db)} `),
     link(node, op_type),
     h("div.note", {}, tensor),
   ];
-  const names = (list) => list.length > 0 && h("code", {}, JSON.stringify(list));
+  const names = (title, list) =>
+    list.length > 0 &&
+    disclosure("names", `${title}: ${list.length}`, () => h("code", {}, JSON.stringify(list)));
   return h(
     "section",
     { id: "precision" },
@@ -87,9 +89,9 @@ function drawPrecision(panel, precision) {
     facts({
       outputs: pagedList(outputs, signal, 8),
       "cost most": sensitive.length > 0 && pagedList(sensitive, costly, 10),
-      "keep wide": names(keep_wide),
-      "to exclude": names(nodes_to_exclude),
     }),
+    names("tensors to keep wide", keep_wide),
+    names("nodes_to_exclude for onnxruntime", nodes_to_exclude),
     h("p.note", {}, method),
   );
 }
