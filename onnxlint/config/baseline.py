@@ -54,7 +54,8 @@ class Baseline:
         seen: Counter[_Entry] = Counter()
         for finding in result.findings:
             entry = _entry(model, finding)
-            if is_older and _Entry(*model, "unsupported-op", entry.node) in self._counts:
+            was_refused = is_older and _Entry(*model, "unsupported-op", entry.node) in self._counts
+            if was_refused and entry.rule == "op-constraint":
                 continue  # The older table refused the operator, and so looked no closer.
             if " " in entry.check and entry not in self._counts:
                 # The first release stored no check that had a space in its name.
