@@ -118,6 +118,10 @@ class Fixer:
         self._forms_left = len(left) - 1
         return left[0]
 
+    def leave(self, nodes: Iterable[Node], reason: str) -> None:
+        """Keep node rewrites away from these nodes."""
+        self._left_alone |= {node.origin: reason for node in nodes}
+
     def watch(self, values: Iterable[Value]) -> None:
         """For a model rewrite: compare these tensors too, and blame it if they differ."""
         assert self._running is not None

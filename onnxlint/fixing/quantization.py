@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from onnxlint.fixing.builder import Builder
 from onnxlint.fixing.draft import needed_nodes
 from onnxlint.graph.ir import Node, Value
-from onnxlint.graph.traits import QDQ_OPS, SELECTING_OPS
+from onnxlint.graph.traits import ELEMENTWISE_OPS, QDQ_OPS, SELECTING_OPS
 
 
 def selects(node: Node) -> bool:
@@ -26,6 +26,15 @@ def _variables(values: Sequence[Value]) -> list[Value]:
     return [value for value in values if value and value.data is None]
 
 
+def _is_dequantized(value: Value, depth: int = 3) -> bool:
+    """A quantizer passes over operators that it does not know, such as a GELU's Div."""
+    node = value.producer
+    if node is None or node.op == "DequantizeLinear":
+        return node is not None
+    is_passed_over = depth > 0 and node.op in ELEMENTWISE_OPS
+    return is_passed_over and any(_is_dequantized(x, depth - 1) for x in _variables(node.inputs))
+
+
 def requantize(b: Builder, results: Sequence[Value]) -> bool:
     """Put a Quantize and Dequantize pair on each new inner tensor, where the graph has them.
 
@@ -33,8 +42,10 @@ def requantize(b: Builder, results: Sequence[Value]) -> bool:
     """
     root = max(b.involved, key=lambda node: node.order)
     readers = [reader for value in root.outputs for reader in value.consumers]
-    is_fed = any(v.made_by("DequantizeLinear") for node in b.involved for v in node.inputs)
-    if not is_fed or root.op in QDQ_OPS:
+    if (
+        not any(_is_dequantized(value) for node in b.involved for value in node.inputs)
+        or root.op in QDQ_OPS
+    ):
         return True
     b.nodes[:] = needed_nodes(b.nodes, results)
     computing = [node for node in b.nodes if node.op != "DequantizeLinear"]

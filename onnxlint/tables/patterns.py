@@ -1,11 +1,15 @@
 """The groups of nodes that a table says its toolchain fuses into one."""
 
-from functools import partial
+import math
+from functools import cached_property, partial
+
+import numpy as np
 
 from onnxlint.errors import OnnxlintError
+from onnxlint.files.payload import Array
 from onnxlint.graph import patterns
 from onnxlint.graph.ir import Node, Value
-from onnxlint.graph.patterns import Op, Var, holds_number
+from onnxlint.graph.patterns import Either, Op, Var, holds_number
 from onnxlint.tables.conditions import LimitTest, Options, limit_tests
 from onnxlint.tables.schema import Pattern
 
@@ -15,8 +19,11 @@ ANYTHING, CONSTANT = "_", "#"
 class CompiledPattern:
     """Steps in topological order. Only the last one's output may be used outside."""
 
-    def __init__(self, name: str, pattern: Pattern, options: Options) -> None:
-        self.name, self.fact = name, pattern
+    def __init__(
+        self, name: str, pattern: Pattern, options: Options, has_pairs: bool = False
+    ) -> None:
+        """With `has_pairs`, Q/DQ pairs may lie between the steps, and constants be quantized."""
+        self.name, self.fact, self._options = name, pattern, options
         if not pattern.steps or len({step.out for step in pattern.steps}) != len(pattern.steps):
             raise OnnxlintError("a pattern needs steps, each with its own `out`")
         named: dict[str, patterns.Pattern] = {}
@@ -28,19 +35,24 @@ class CompiledPattern:
             tests = [test for _, test in limit_tests(step.when, options)]
             self._last = named[step.out] = self._steps[step.out] = Op(
                 (step.op,) if isinstance(step.op, str) else step.op,
-                *(_operand(operand, named) for operand in step.inputs),
+                *(_operand(operand, named, has_pairs) for operand in step.inputs),
                 when=partial(_passes, tests),
                 any_order=step.any_order,
             )
         self.ops = {op for step in self._steps.values() for op in step.ops}
+
+    @cached_property
+    def through_pairs(self) -> "CompiledPattern":
+        return CompiledPattern(self.name, self.fact, self._options, has_pairs=True)
 
     def ending_at(self, node: Node) -> dict[str, Node] | None:
         """The nodes of a match, by step, if `node` is its last."""
         for match in self._last.matches(node.output) if self._last.may_end_at(node) else ():
             nodes = match.nodes
             is_local = all(member.graph is node.graph for member in nodes)
-            if len(nodes) == len(self._steps) and is_local and match.is_closed(node):
-                return {out: match.node(step) for out, step in self._steps.items()}
+            steps = {out: match.node(step) for out, step in self._steps.items()}
+            if len({*steps.values()}) == len(steps) and is_local and match.is_closed(node):
+                return steps
         return None
 
     def around(self, node: Node) -> dict[str, Node] | None:
@@ -51,12 +63,46 @@ class CompiledPattern:
         return None
 
 
-def _operand(operand: str | float, named: dict[str, patterns.Pattern]) -> patterns.Pattern:
+def _operand(
+    operand: str | float, named: dict[str, patterns.Pattern], has_pairs: bool
+) -> patterns.Pattern:
     if operand == ANYTHING:
         return Var()
     if operand == CONSTANT or not isinstance(operand, str):
-        return Var(partial(_is_stored, operand))
-    return named.setdefault(operand, Var())
+        stored = Var(partial(_is_stored, operand))
+        return Either(stored, Var(partial(_is_near, operand))) if has_pairs else stored
+    part = named.setdefault(operand, Var())
+    if has_pairs and isinstance(part, Op):
+        return Either(Op("DequantizeLinear", Op("QuantizeLinear", part)), part)
+    return part
+
+
+def unpaired(value: Value) -> Value:
+    """The tensor in front of the Q/DQ pair that makes this one, if one does."""
+    restore = value.made_by("DequantizeLinear")
+    rounding = restore and restore.input(0).made_by("QuantizeLinear")
+    return rounding.input(0) if rounding else value
+
+
+def dequantized(value: Value) -> Array | None:
+    """The floats that a small constant stands for, if it is quantized with one scale."""
+    if (source := unpaired(value)) is not value and source.is_readable:
+        return source.array().copy()
+    node = value.made_by("DequantizeLinear")
+    if node is None or not all(part.is_readable for part in node.inputs if part):
+        return None
+    stored, scale, zero = node.inputs[0].array(), node.inputs[1].array(), node.input(2)
+    if scale.size != 1:
+        return None
+    steps = stored.astype(np.float64) - (float(zero.array().item()) if zero else 0)
+    return np.array(steps * scale.item(), scale.dtype)
+
+
+def _is_near(wanted: str | float, value: Value) -> bool:
+    """To within one step of 8 bits."""
+    if (array := dequantized(value)) is None or isinstance(wanted, str):
+        return array is not None
+    return array.size == 1 and math.isclose(array.item(), wanted, rel_tol=2**-7)
 
 
 def _is_stored(wanted: str | float, value: Value) -> bool:

@@ -98,6 +98,8 @@ def _varies(value: Value) -> bool:
 
 def _unequal(node: Node, scales: Scales) -> Loss | None:
     y, (ruinous, harmful) = node.output, _FEWEST_STEPS[node.op]
+    if written_step(y) and node.op != "Concat" and not _reaches_softmax(y):
+        return None  # Calibration has seen what the sum needs.
     if not (parts := _parts(node, scales)):
         return None
     whole = scales.reaches[y]
@@ -116,8 +118,6 @@ def _unequal(node: Node, scales: Scales) -> Loss | None:
         is_lost, is_sure = step > 1, sure > 1
     if not is_lost or not scales.is_rounded(y):
         return None
-    if written_step(y) and node.op != "Concat":  # Calibration has seen that the term is small.
-        is_sure = is_sure and _reaches_softmax(y)
     others = (x for x in node.inputs if x is not narrow.value and is_real(x.dtype))
     wide = max(others, key=lambda x: scales.reaches[x].likely.peak)
     held, is_proved = scales.reaches[wide].likely, scales.reaches[wide].is_proved

@@ -29,9 +29,9 @@ from .indicators import as_float, complement
 from .layout import single_number, with_attributes
 
 _SCORES, _BIAS, _FILL = Var(), Var(), Var()
-_WEIGHTS = Op("Softmax")
-_NAN_TEST = Op("IsNaN", _WEIGHTS)
-_NAN_GUARD = Op("Where", _NAN_TEST, _FILL, _WEIGHTS)
+_TESTED, _KEPT = Var(), Var()
+_NAN_TEST = Op("IsNaN", _TESTED)
+_NAN_GUARD = Op("Where", _NAN_TEST, _FILL, _KEPT)
 
 _MASKED = Op("Softmax", Op("Add", _SCORES, _BIAS))
 _PEAK = Op("ReduceMax", _BIAS, when=lambda node: node.param("keepdims"))
@@ -41,21 +41,24 @@ _MASK_GUARD = Op("Where", Either(*_TESTS.values()), 0, _MASKED)
 
 @rewrite("drop-nan-guard", "IsNaN", stage=Stage.FUSE)
 def drop_nan_guard(node: Node, b: Builder) -> Value:
-    """Drop Where(IsNaN(p), 0, p) after a Softmax that is proved to give no NaN.
+    """Drop Where(IsNaN(p), 0, p) where p is proved to hold no NaN.
 
-    The scores must be finite, but for a constant mask that leaves something in every row.
+    Behind a Softmax, the scores must be finite, but for a constant mask that leaves something in
+    every row. A dequantized tensor never holds one.
     """
     match = next(_NAN_GUARD.around(node, _NAN_TEST), None)
-    if match is None or match[_NAN_GUARD].shape != match[_WEIGHTS].shape:
+    if match is None or not match[_KEPT].shape or match[_NAN_GUARD].shape != match[_KEPT].shape:
+        raise Inapplicable("it is no guard")
+    if facts_of(match[_TESTED]).may_be_nan:
+        if match[_TESTED].made_by("Softmax"):
+            raise Declined("a row may be masked entirely, and the guard then matters")
         raise Inapplicable("it guards no Softmax")
-    if facts_of(match[_WEIGHTS]).may_be_nan:
-        raise Declined("a row may be masked entirely, and the guard then matters")
     b.involve(match.node(_NAN_GUARD))
-    return match[_WEIGHTS]
+    return match[_KEPT]
 
 
 @rewrite("guard-to-mask", *_TESTS, stage=Stage.FUSE, last_resort=True)
-def guard_tocontents(node: Node, b: Builder) -> Value:
+def guard_to_mask(node: Node, b: Builder) -> Value:
     """Mask by a finite number in place of -inf, and multiply the Softmax by the mask.
 
     A row that is masked entirely then gives zeros without a guard, be it Where(IsNaN(p), 0, p) or
