@@ -149,7 +149,7 @@ class Value:
 
     @property
     def dims(self) -> tuple[int, ...]:
-        if not self.is_static:
+        if self.shape is None or not _is_static(self.shape):
             raise Unknown(f"'{self.name}' has no static shape", shape_of=self)
         return self.shape  # type: ignore[return-value]
 
@@ -219,6 +219,7 @@ class Node:
         "proto",
         "schema",
         "violations",
+        "written_op",
     )
 
     def __init__(
@@ -227,8 +228,10 @@ class Node:
         self.proto, self.opset, self.graph = proto, opset, graph
         self.name, self.op_type = text(proto.name), text(proto.op_type)
         self.domain = canonical_domain(text(proto.domain))
+        self.written_op = f"{self.domain}::{self.op_type}" if self.domain else self.op_type
+        """The operator, with its domain unless that is the default one."""
         self.op = self.written_op
-        """The operator, with its domain unless that is the default one or it is ONNX's twin."""
+        """The same, or the operator of ONNX whose twin it is."""
         self.schema: Schema | None = schema_of(self.op_type, opset, self.domain)
         if self.op in TWIN_OPS and opset:
             self.op, self.schema = self.op_type, schema_of(self.op_type, TWIN_OPSET)
@@ -248,11 +251,6 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.label}>"
-
-    @property
-    def written_op(self) -> str:
-        """The operator, with its domain unless that is the default one."""
-        return f"{self.domain}::{self.op_type}" if self.domain else self.op_type
 
     @property
     def label(self) -> str:
@@ -307,7 +305,7 @@ class Node:
     def reads(self) -> list[Value]:
         """The inputs, and the values of outer graphs that its bodies use."""
         values = [*filter(None, self.inputs)]
-        for graphs in self.bodies.values():
+        for graphs in self.bodies.values() if self.bodies else ():
             for body in graphs:
                 inside = [*(v for node in body for v in node.reads()), *body.outputs]
                 values += (value for value in inside if value.graph is not body)
@@ -348,7 +346,8 @@ class Graph:
     def graphs(self) -> Iterator[Graph]:
         yield self
         for node in self.walk():
-            yield from node.subgraphs()
+            if node.bodies or node.expansion is not None:
+                yield from node.subgraphs()
 
     def scopes(self) -> Iterator[Graph]:
         """This graph and those around it."""

@@ -75,7 +75,7 @@ def _check_node(node: Node, rule: StaticShapes, analysis: Analysis) -> Iterator[
     if node.op == "Constant":
         return
     for value in (*node.inputs, *node.outputs):
-        if not value.is_static or 0 in value.dims:
+        if not value.is_static or 0 in (value.shape or ()):
             break
     else:
         return

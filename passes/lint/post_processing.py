@@ -43,8 +43,7 @@ def _must_stay(node: Node, analysis: Analysis) -> bool:
 def _is_layer(node: Node) -> bool:
     weight = node.input(1)
     # A small matrix only converts boxes from one form to another.
-    converts = node.op == "MatMul" and weight.is_static and weight.size <= 16
-    return node.op in _LAYERS and not converts
+    return not (node.op == "MatMul" and weight.is_static and weight.size <= 16)
 
 
 def _with_readers(nodes: Iterable[Node], is_seed: Callable[[Node], bool]) -> set[Node]:
@@ -61,8 +60,10 @@ def _check(rule: PostProcessing, analysis: Analysis) -> Iterator[Problem]:
     graph = analysis.model.graph
     if not (markers := [node for node in graph if node.op in rule.ops]):
         return
+    network = ancestors(node.output for node in graph if node.op in _LAYERS and _is_layer(node))
+    if network.issuperset(markers):
+        return
     varying, live = variables(analysis.model), ancestors(graph.outputs)
-    network = ancestors(node.output for node in graph if _is_layer(node))
     behind = [n for n in graph if n in live and n not in network and n.output in varying]
     # What the target refuses after a TopK that it takes, such as index arithmetic, is a tail too.
     marked = _with_readers(behind, lambda node: node.op in rule.ops)

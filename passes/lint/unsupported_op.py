@@ -73,7 +73,7 @@ def _versions(ranges: str) -> frozenset[int]:
 @RULE.on_node
 def _check(node: Node, rule: Unlisted, analysis: Analysis) -> Iterator[Problem]:
     target = analysis.target
-    if is_listed(node, target) or node.op == "Constant":
+    if node.op == "Constant" or is_listed(node, target):
         if rule.opsets is not None and node.written_op in rule.opsets.ops:
             yield from _check_opset(node, rule.opsets, analysis)
         return

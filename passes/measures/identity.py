@@ -25,8 +25,5 @@ def node_name(node: Node) -> str:
 @measure("name-bytes", "the length of a name in bytes")
 def name_bytes(node: Node) -> int:
     """The longest name of the node or of a tensor that it touches."""
-    longest = len(node.name.encode())
-    for value in (*node.inputs, *node.outputs):
-        if len(value.name) * 4 > longest:
-            longest = max(longest, len(value.name.encode()))
-    return longest
+    names = [node.name, *[value.name for value in (*node.inputs, *node.outputs)]]
+    return max(map(len, map(str.encode, names)))
