@@ -1,4 +1,5 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.10
 VENV ?= .venv
 BIN := $(VENV)/bin
 COMPILERS ?= .compilers
@@ -54,6 +55,16 @@ $(COMPILERS)/rknn/.ready:
 $(COMPILERS)/qnn/.ready:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install -q onnxruntime-qnn==2.7.0
+	touch $@
+
+# The tests again, on the oldest Python and the lowest version of each dependency that is declared.
+test-oldest: $(COMPILERS)/oldest/.ready
+	$(COMPILERS)/oldest/bin/pytest -q -n auto
+
+$(COMPILERS)/oldest/.ready: pyproject.toml
+	$(OLDEST_PYTHON) -m venv $(@D)
+	sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\([^"]*\)".*/\1==\2/p' pyproject.toml > $(@D)/floors.txt
+	$(@D)/bin/pip install -q -c $(@D)/floors.txt -e '.[dev]'
 	touch $@
 
 $(COMPILERS)/onnxruntime-1.15/.ready:
