@@ -72,7 +72,9 @@ class Bench:
         home = self.folder / commit
         subprocess.run([sys.executable, "-m", "venv", home], check=True)
         source = f"git+{ROOT.as_uri()}@{commit}"
-        subprocess.run([home / "bin" / "pip", "install", "--quiet", "--no-deps", source], check=True)
+        subprocess.run(
+            [home / "bin" / "pip", "install", "--quiet", "--no-deps", source], check=True
+        )
         [ours], [theirs] = (venv.glob("lib/*/site-packages") for venv in (self.bin.parent, home))
         (theirs / "borrowed.pth").write_text(str(ours))
         return home / "bin" / "onnxlint"

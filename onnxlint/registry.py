@@ -44,11 +44,14 @@ class Rule(Generic[Settings]):
         *,
         waived_when_fused: bool = False,
         yields: bool = False,
+        only_suggests: bool = False,
     ) -> None:
         self.name, self.explanation = name, inspect.cleandoc(explanation or "")
         self.settings, self.waived_when_fused = settings, waived_when_fused
         self.yields = yields
         """Whether it keeps quiet about a node that another rule has reported."""
+        self.only_suggests = only_suggests
+        """Whether it finds no fault, but a way to live with others. It cannot make a fix worse."""
         self.check_node: Callable[[Node, Settings, Analysis], Iterable[Problem]] | None = None
         self.check_model: Callable[[Settings, Analysis], Iterable[Problem]] | None = None
         _add(_REGISTRY.rules, "rule", name, self)

@@ -1,6 +1,6 @@
 """One look at a model for a target. Every answer is worked out when first asked for."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -147,8 +147,15 @@ class Analysis:
         """The same, without asking what later releases would say."""
         return self._collect(self.verdict)
 
-    def _collect(self, of_node: Callable[[Node], list[Problem]]) -> list[Problem]:
-        found = [problem for rule in self.target.rules for problem in self.model_problems(rule)]
+    def faults(self) -> list[Problem]:
+        """The same, without the suggestions, which are slow to work out."""
+        rules = (name for name in self.target.rules if not registry().rules[name].only_suggests)
+        return self._collect(self.verdict, rules)
+
+    def _collect(
+        self, of_node: Callable[[Node], list[Problem]], rules: Iterable[str] | None = None
+    ) -> list[Problem]:
+        found = [p for rule in rules or self.target.rules for p in self.model_problems(rule)]
         found += (problem for node in self.nodes for problem in of_node(node))
         return [problem for problem in found if not problem.muted]
 

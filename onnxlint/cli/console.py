@@ -90,6 +90,7 @@ class _LateProgress(Progress):
         self._task: tuple[str, int | None] | None = None
         self._done = 0
         self._is_shown = False
+        self._printed = ""
         self._bar: Any = None
         delay = _QUIET_SECONDS if self._is_terminal else _QUIET_SECONDS_IN_A_LOG
         self._timer = threading.Timer(delay, self._reveal)
@@ -123,7 +124,9 @@ class _LateProgress(Progress):
             return
         task, total = self._task
         if not self._is_terminal:
-            print_status(f"{task}...")
+            if task != self._printed:
+                print_status(f"{task}...")
+            self._printed = task
             return
         from rich.console import Console
         from rich.markup import escape

@@ -27,7 +27,7 @@ class Standing:
 
     @classmethod
     def of(cls, analysis: Analysis, ignored: Collection[str]) -> "Standing":
-        found = {p.identity: p for p in analysis.plain_problems() if p.rule not in ignored}
+        found = {p.identity: p for p in analysis.faults() if p.rule not in ignored}
         errors, warnings, inherent = (
             Counter(_kind(p) for p in found.values() if _gravity(p) == gravity)
             for gravity in ("error", "warning", "inherent")
@@ -50,7 +50,7 @@ def _gravity(problem: Problem) -> str:
 
 def _gained(analysis: Analysis, gravity: str, kinds: Collection[_Kind]) -> list[Problem]:
     """The problems of these kinds, those on new nodes first."""
-    found = (p for p in analysis.plain_problems() if _gravity(p) == gravity and _kind(p) in kinds)
+    found = (p for p in analysis.faults() if _gravity(p) == gravity and _kind(p) in kinds)
     return sorted(found, key=lambda p: p.node is None or p.node.origin is p.node)
 
 

@@ -59,7 +59,8 @@ class Fixer:
         self._running: ModelRewrite | None = None
         self._batch: list[Draft] = []
         """What the running model rewrite has committed. It may hold more, built beforehand."""
-        self._failed: dict[Node, set[str]] = {}
+        self._failed: dict[Node, dict[str, str]] = {}
+        """For a node of the file, the rewrites that are not to be tried again, and why."""
         self._left_alone: dict[Hashable, str] = {}
         """The nodes of the file that are not to be rewritten, and the rewrites not to be run."""
         self._defaults = {
@@ -79,7 +80,7 @@ class Fixer:
             self.journal.skipped[Skipped(change.rewrite, change.node, reason)] = None
             place = site if isinstance(site, str) else self.analysis.nodes[site]
             if isinstance(place, Node):
-                self._failed.setdefault(place, set()).add(change.rewrite)
+                self._failed.setdefault(place, {})[change.rewrite] = reason
             if exclusion.is_final:
                 self._left_alone[place] = f"with {change.rewrite}, {reason}"
 
@@ -153,7 +154,7 @@ class Fixer:
         """The best legal draft that computes what the node does. `problems` spares judging it."""
         if self._running is None and node.origin in self._left_alone:
             return None
-        banned = self._failed.setdefault(node.origin, set())
+        banned = self._failed.setdefault(node.origin, {})
         attempt = Attempt(opset, stage, alone, banned, trace={} if self._settings.trace else None)
         while (draft := self._search.best(node, attempt, problems)) and not self.verify(draft):
             if attempt.trace is not None:
@@ -165,7 +166,8 @@ class Fixer:
         if draft is None and stage == Stage.FUSE:
             self._near_misses[node] = attempt.refusals
         elif draft is None and stage == Stage.LOWER:
-            failed = dict.fromkeys([*attempt.crashes, *attempt.banned], Declined("it failed"))
+            reasons = dict.fromkeys(attempt.crashes, "the rewrite fails") | banned
+            failed = {name: Declined(f"with {name}, {why}") for name, why in reasons.items()}
             refusals = self._near_misses.get(node, {}) | attempt.refusals | failed
             if reason := obstacle(refusals, self.target.title):
                 self.journal.obstacles[node.origin] = reason
@@ -178,7 +180,7 @@ class Fixer:
         if fault is not None:
             # Any rewrite in the chain may be to blame. The innermost is tried without first.
             name = draft.rewrites[-1].name
-            self._failed.setdefault(draft.node.origin, set()).add(name)
+            self._failed.setdefault(draft.node.origin, {})[name] = fault
             chain = " + ".join(rewrite.name for rewrite in draft.rewrites)
             self.journal.skipped[Skipped(chain, draft.node.label, fault)] = None
         return fault is None

@@ -12,7 +12,7 @@ from onnxlint.words import count
 
 from ..placement.denial import cheapest_denial, offloaded_macs
 
-RULE = Rule("deny-list", __doc__, Fact)
+RULE = Rule("deny-list", __doc__, Fact, only_suggests=True)
 
 
 @RULE.on_model

@@ -28,7 +28,7 @@ class PostProcessing(Fact, kw_only=True):
     """Operators that belong to a tail where they lead to those."""
 
 
-RULE = Rule("post-processing", __doc__, PostProcessing)
+RULE = Rule("post-processing", __doc__, PostProcessing, only_suggests=True)
 _LAYERS = ("Conv", "ConvTranspose", "QLinearConv", "ConvInteger", "Gemm", "MatMul", "LSTM", "GRU")
 
 
