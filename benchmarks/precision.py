@@ -63,7 +63,10 @@ def compare(compiler, setup, source, folder):
     ours = onnxlint.measure_precision(model, target, calibration=feeds, **asked).precision.outputs[
         0
     ]
-    verdict = compiler.compile(quantized(model, feeds) if bits else model, feeds)
+    try:
+        verdict = compiler.compile(quantized(model, feeds) if bits else model, feeds)
+    except ValueError as error:  # The quantizer's.
+        return ours.snr_db, str(error)
     if verdict.outputs is None:
         return ours.snr_db, verdict.error or verdict.status
     expected = Runner(model).run(feeds)[ours.name]

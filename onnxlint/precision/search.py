@@ -1,7 +1,7 @@
 """Find the sites that cost most, and few to keep wide, in runs that grow with log(sites).
 
 The noise of sites adds up, nearly. So a group of them is measured at once, and only the noisiest
-groups are halved. Every set that is handed out has been run.
+groups are halved. Every set that is handed out has been run on all samples.
 """
 
 import math
@@ -18,10 +18,12 @@ from onnxlint.precision.sites import Site
 from onnxlint.progress import Progress
 from onnxlint.tables.precision import Arithmetic
 
-LISTED = 10
-_RUNS_PER_DOUBLING = 10
-_MOST_PRUNED = 12
-_MOST_CORRECTIONS = 3
+_LISTED = 10
+# For each ranking, the runs that it gets for each doubling of the number of sites.
+_EFFORTS = (10, 4, 3)
+_MOST_PRUNED = 8
+# Where even wide tensors miss the goal, it is enough to come within 3 dB of what they reach.
+_NEAR = 2
 
 
 class Group(NamedTuple):
@@ -30,34 +32,105 @@ class Group(NamedTuple):
     """With these sites rounded, and no others."""
     is_measured: bool = True
 
+    @property
+    def is_settled(self) -> bool:
+        return self.is_measured and len(self.sites) == 1
+
 
 class Search:
     def __init__(
-        self, meter: Meter, start: Rounding, chosen: Sequence[int], progress: Progress
+        self,
+        meter: Meter,
+        start: Rounding,
+        free: Collection[Site],
+        wide: Arithmetic | None,
+        width: int,
+        progress: Progress,
     ) -> None:
-        """`start` is how the target rounds now. The search runs on the `chosen` samples."""
-        self._meter, self._start, self._chosen, self._progress = meter, start, chosen, progress
-        self._budget = _RUNS_PER_DOUBLING * len(start).bit_length()
+        """`start` is how the target rounds now, and `free` are the sites that may be made `wide`.
 
-    def _measured(self, sites: Sequence[Site]) -> Group:
-        self._budget -= 1
-        self._progress.advance()
-        return Group(sites, self._meter.noise({s: self._start[s] for s in sites}, self._chosen))
+        Without `wide` they are then not rounded at all. A step of the search runs `width` samples.
+        """
+        self._meter, self._start, self._wide, self._width = meter, start, wide, width
+        self._free, self._progress, self._budget = set(free), progress, 0
+        self.samples = self._noisiest(())
+        """Those that `sensitive` is measured on."""
+        self._chosen = self.samples
+        self.sensitive: list[tuple[Site, float]] = []
+        """Worst first, each with the most noise that it alone puts into a signal."""
 
-    def groups(self, goal: Array) -> list[Group]:
-        """All sites, in groups, with the most noise for each site first."""
+    def noise(self, kept: Collection[Site], samples: Sequence[int] | None = None) -> Array:
+        return self._meter.noise(self._widened(kept), samples)
+
+    def _widened(self, sites: Collection[Site]) -> Rounding:
+        kept = set(sites)
+        narrow = {site: now for site, now in self._start.items() if site not in kept}
+        return narrow | (dict.fromkeys(sites, self._wide) if self._wide else {})
+
+    def _noisiest(self, kept: Collection[Site]) -> list[int]:
+        return self._meter.noisiest_first(self._widened(kept))[: self._width]
+
+    def run(self, goal: Array) -> list[Site]:
+        """Fill `sensitive`, and return few sites whose widening meets the goal."""
+        if np.any(self.noise(()) > goal):
+            goal = np.where((least := self.noise(self._free)) > goal, _NEAR * least, goal)
+        groups = self._ranked(list(self._start), goal, _EFFORTS[0])
+        singles = [(g.sites[0], g.noise.max()) for g in groups if g.is_settled and g.noise.any()]
+        self.sensitive = sorted(singles, key=lambda single: -single[1])[:_LISTED]
+        kept: list[Site] = []
+        order = [site for group in groups for site in group.sites if site in self._free]
+        for effort in _EFFORTS:
+            if np.all(self.noise(kept) <= goal):
+                return kept
+            if kept:  # Other samples suffer from other sites.
+                self._chosen = self._noisiest(kept)
+                rest = [site for site in self._start if site in self._free and site not in kept]
+                order = [site for g in self._ranked(rest, goal, effort) for site in g.sites]
+            self._progress.start("Choosing the tensors to keep wide")
+            kept = self._extended(kept, order, self._share(kept, goal))
+        order, size = [*kept, *(site for site in order if site not in kept)], len(kept)
+        while np.any(self.noise(order[:size]) > goal) and size < len(order):
+            size = math.ceil(1.4 * size) + 1
+        return order[:size]
+
+    def _share(self, kept: Sequence[Site], goal: Array) -> Array:
+        """The goal for the chosen samples: to gain as much as all must, as far as they can."""
+        if len(self._chosen) == len(self._meter.samples):
+            return goal
+        overall, seen = self.noise(kept), self.noise(kept, self._chosen)
+        gain = np.where(overall > goal, 0.9, 1) * goal / np.maximum(overall, goal / 2)
+        return np.asarray(np.maximum(seen * gain, 1.1 * self.noise(self._free, self._chosen)))
+
+    def _extended(self, kept: list[Site], order: Sequence[Site], goal: Array) -> list[Site]:
+        """`kept` with the shortest start of `order` that suffices, less what is then to spare."""
+
+        def suffices(sites: Sequence[Site]) -> bool:
+            return bool(np.all(self.noise([*kept, *sites], self._chosen) <= goal))
+
+        most = 1
+        while most < len(order) and not suffices(order[:most]):
+            most *= 2
+        sizes = range(min(most, len(order)))
+        added = [*order[: bisect_left(sizes, True, most // 2, key=lambda n: suffices(order[:n]))]]
+        for site in reversed(added[-_MOST_PRUNED:-1]):
+            if suffices(fewer := [other for other in added if other is not site]):
+                added = fewer
+        return [*kept, *added]
+
+    def _ranked(self, sites: Sequence[Site], goal: Array, effort: int) -> list[Group]:
+        """The sites in groups, with the most noise for each site first."""
 
         def weight(group: Group) -> float:
             return float(np.max(group.noise / goal))
 
+        self._budget = effort * len(sites).bit_length()
         self._progress.start("Finding the tensors that cost most", self._budget)
-        groups = [self._measured(list(self._start))]
+        groups = [self._measured(sites)]
         while self._budget > 0:
-            rest = [g for g in groups if g.sites[1:] or not g.is_measured]
-            singles = sorted(map(weight, (g for g in groups if not g.sites[1:] and g.is_measured)))
-            group = max(rest, key=weight, default=None)
-            # The rest can neither enter the list, nor matter to the goal.
-            floor = min(singles[-LISTED], 1 / len(groups)) if len(singles) >= LISTED else 0
+            settled = sorted(weight(group) for group in groups if group.is_settled)
+            group = max((g for g in groups if not g.is_settled), key=weight, default=None)
+            # Below this, a group can neither enter the list, nor matter to the goal.
+            floor = min(settled[-_LISTED], 1 / len(groups)) if len(settled) >= _LISTED else 0
             if group is None or weight(group) <= floor:
                 break
             groups = [other for other in groups if other is not group]
@@ -65,7 +138,7 @@ class Search:
                 lighter, group = sorted(self._halves(group, goal), key=weight)
                 groups.append(lighter)
             groups.append(group if group.is_measured else self._measured(group.sites))
-        return sorted(groups, key=lambda group: -weight(group) / len(group.sites))
+        return sorted(groups, key=lambda group: -weight(group) / max(len(group.sites), 1))
 
     def _halves(self, group: Group, goal: Array) -> tuple[Group, Group]:
         """Where one half has the lesser share of the noise, the other is known to have the rest."""
@@ -76,41 +149,7 @@ class Search:
             return first, Group(others, np.maximum(group.noise - first.noise, 0), False)
         return first, self._measured(others)
 
-    def widened(self, sites: Collection[Site], wide: Arithmetic | None) -> Rounding:
-        """Without `wide`, the sites are not rounded at all."""
-        kept = set(sites)
-        narrow = {site: now for site, now in self._start.items() if site not in kept}
-        return narrow | (dict.fromkeys(sites, wide) if wide else {})
-
-    def keep_wide(self, order: Sequence[Site], goal: Array, wide: Arithmetic | None) -> list[Site]:
-        """Few of `order` whose widening meets the goal on all samples, as that of them all does."""
-        self._progress.start("Choosing the tensors to keep wide")
-        best, aim = list(order), goal
-        for _ in range(_MOST_CORRECTIONS):
-            kept = self._fewest(order, aim, wide)
-            rounding = self.widened(kept, wide)
-            overall, seen = self._meter.noise(rounding), self._meter.noise(rounding, self._chosen)
-            if np.all(overall <= goal):
-                return kept
-            # The other samples fare worse, so those of the search must do better.
-            with np.errstate(all="ignore"):
-                aim = np.where(overall > goal, 0.9 * seen * goal / overall, aim)
-        size = len(kept)
-        while (size := math.ceil(1.5 * size) + 1) < len(order):
-            if np.all(self._meter.noise(self.widened(order[:size], wide)) <= goal):
-                return best[:size]
-        return best
-
-    def _fewest(self, order: Sequence[Site], aim: Array, wide: Arithmetic | None) -> list[Site]:
-        def suffices(sites: Sequence[Site]) -> bool:
-            return bool(np.all(self._meter.noise(self.widened(sites, wide), self._chosen) <= aim))
-
-        most = 1
-        while most < len(order) and not suffices(order[:most]):
-            most *= 2
-        sizes = range(min(most, len(order)))
-        kept = list(order[: bisect_left(sizes, True, most // 2, key=lambda n: suffices(order[:n]))])
-        for site in kept[-_MOST_PRUNED:-1][::-1]:
-            if suffices(fewer := [other for other in kept if other is not site]):
-                kept = fewer
-        return kept
+    def _measured(self, sites: Sequence[Site]) -> Group:
+        self._budget -= 1
+        self._progress.advance()
+        return Group(sites, self._meter.noise({s: self._start[s] for s in sites}, self._chosen))

@@ -56,9 +56,7 @@ class Simulation:
         outside = (v for v in dict.fromkeys((*read, *outputs)) if v not in self.made)
         self.inputs = [v for v in outside if not (v.stored or v.data or v.default)]
         self._weights = {
-            value: tensor.array()
-            for value, tensor in stored.items()
-            if is_float(value.dtype) and tensor.size > 1
+            value: tensor.array() for value, tensor in stored.items() if is_float(value.dtype)
         }
         self._proto = self._export(model)
 
@@ -193,8 +191,13 @@ class Simulation:
                 if node in self._accelerated:
                     nodes.append(helper.make_node(node.op_type, exported.input, exported.output))
                     nodes[-1].attribute.extend(() if node.bodies else exported.attribute)
-                    own = (v for v in node.inputs if v in self._weights and is_weight(v, node))
-                    weights |= {self.name(value): self._weights[value] for value in own}
+                    # An output may share its first input's scale, and waits for that for ever.
+                    own = (v for v in node.inputs if v is node.inputs[0] or is_weight(v, node))
+                    weights |= {
+                        self.name(value): self._weights[value]
+                        for value in own
+                        if value in self._weights
+                    }
             sources = {copy: site.tensor for site in self.sites for copy in site.copies}
             ranges = {self.name(v): self._ranges[sources.get(v, v)] for v in self._ranges}
             self._quantized[key] = quantize(nodes, ranges, weights, arithmetic)

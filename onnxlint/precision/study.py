@@ -1,5 +1,6 @@
 """One model, or one part of it, measured in one arithmetic."""
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ import numpy as np
 from onnxlint.graph.cost import macs
 from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.model import Model
-from onnxlint.precision.search import LISTED, Search
+from onnxlint.precision.search import Search
 from onnxlint.precision.signals import Meter
 from onnxlint.precision.simulation import Simulation, Tensors
 from onnxlint.precision.sites import Site
@@ -21,8 +22,6 @@ from onnxlint.tables.target import Target
 _SEARCH_MACS = 2_000_000_000
 _MACS_PER_ELEMENT = 100
 _MOST_SEARCH_SAMPLES = 16
-# Where even wide tensors miss the goal, it is enough to come within 3 dB of what they reach.
-_NEAR = 2
 
 
 def onnxruntime_default(bits: int) -> Arithmetic:
@@ -69,23 +68,11 @@ class Study:
         """After `measure`: find the sites that cost most, and which of `sites` to keep wide."""
         if not self.noise.any():
             return
-        aim = np.full_like(self.noise, 10 ** (-min_snr / 10))
-        self.chosen, wide, free = self._worst_samples(), self._wide, set(sites) - set(self.kept)
-        search = Search(self.meter, self.start, self.chosen, progress)
-        if self._can_widen and np.any(self.noise > aim):
-            least = self.meter.noise(search.widened(free, wide))
-            aim = np.where(least > aim, _NEAR * least, aim)
-        groups = search.groups(aim)
-        singles = [(g.sites[0], g.noise.max()) for g in groups if g.is_measured and not g.sites[1:]]
-        self.sensitive = sorted((s for s in singles if s[1] > 0), key=lambda s: -s[1])[:LISTED]
-        if self._can_widen and np.any(self.noise > aim):
-            order = [site for group in groups for site in group.sites if site in free]
-            added = search.keep_wide(order, aim, wide)
-            self.kept += added
-            self.noise_kept = self.meter.noise(search.widened(added, wide))
-
-    def _worst_samples(self) -> list[int]:
-        elements = sum(int(np.prod(shape)) for shape in self.simulation.shapes[0].values())
+        elements = sum(map(math.prod, self.simulation.shapes[0].values()))
         cost = sum(map(macs, self.simulation.nodes)) + _MACS_PER_ELEMENT * elements
-        number = min(max(_SEARCH_MACS // (cost + 1), 1), _MOST_SEARCH_SAMPLES)
-        return self.meter.noisiest_first(self.start)[:number]
+        width = min(max(_SEARCH_MACS // (cost + 1), 1), _MOST_SEARCH_SAMPLES)
+        free = set(sites).difference(self.kept) if self._can_widen else ()
+        search = Search(self.meter, self.start, free, self._wide, width, progress)
+        added = search.run(np.full_like(self.noise, 10 ** (-min_snr / 10)))
+        self.chosen, self.sensitive = search.samples, search.sensitive
+        self.kept, self.noise_kept = [*self.kept, *added], search.noise(added)
