@@ -37,6 +37,10 @@ def run_precision(
     if bits not in (None, 8, 16):
         raise OnnxlintError(f"--bits takes 8 or 16, not {bits!r}")
     if (destination := session.settings.compile_options) is not None:
+        if bits:
+            raise OnnxlintError(
+                "--compile-options is for the target's arithmetic; leave out --bits"
+            )
         recipe_for(session.target, destination)  # Refuse now, and not after the work.
     _require_float_model(session)
     arithmetic = onnxruntime_default(bits) if bits else arithmetic_of(session.target)

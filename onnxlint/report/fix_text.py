@@ -82,7 +82,7 @@ def outcome(fix: Fix, is_in_memory: bool, detail: Detail) -> Iterator[str]:
     noisy = sentences.losses(fix.losses, _ALL if detail == Detail.VERBOSE else 2)
     if lines := [line for text in noisy for line in wrapped("At 8 bits: ", f"{text}.")]:
         yield from capped(lines, None if detail >= Detail.FULL else 4)
-        yield "      --compile-options lists them; `onnxlint precision` measures on real inputs."
+        yield "      `onnxlint precision` measures the fixed model on real inputs."
 
 
 def confirmation(seen: Confirmation, detail: Detail) -> Iterator[str]:
