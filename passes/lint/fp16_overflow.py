@@ -17,6 +17,7 @@ from onnxlint.files.payload import Array
 from onnxlint.files.weights import MissingData
 from onnxlint.graph.folding import folds_away
 from onnxlint.graph.operands import clip_bounds
+from onnxlint.graph.traits import QDQ_OPS
 from onnxlint.graph.values.masks import find_masks
 
 
@@ -45,7 +46,9 @@ def _check(rule: HalfPrecision, analysis: Analysis) -> Iterator[Problem]:
     constants = _Constants(analysis, scans=bool(target.setting(rule.scan_weights)))
     help = "keep the node in float32"
     for node in analysis.nodes:
-        if node.violations or node.graph.is_dormant or node.label in kept or node.op == "Constant":
+        if node.violations or node.graph.is_dormant or node.label in kept:
+            continue
+        if node.op in ("Constant", *QDQ_OPS):  # A scale is no float16 operand.
             continue
         is_computed = not folds_away(node)
         if is_computed or node.output.data is None:

@@ -32,9 +32,9 @@ def _lost_epsilon(node: Node, epsilon: Epsilon, scales: Scales) -> Iterator[Loss
     step = scales.step(y, reach.sure) if reach.is_proved else scales.arithmetic(y).step(0, 1)
     if epsilon.number >= step / 2 or (reach.is_proved and reach.sure.least_size >= step):
         return
-    held = span(reach.sure) if reach.is_proved else "if it reaches 1"
+    held = f"({span(reach.sure)}):" if reach.is_proved else "(no known bounds): if that reaches 1,"
     message = (
-        f"the epsilon {epsilon.number:g} rounds to zero beside '{epsilon.guarded.name}' ({held}): "
+        f"the epsilon {epsilon.number:g} rounds to zero beside '{epsilon.guarded.name}' {held} "
         f"{scales.step_text(y, step)}, so the {epsilon.reader.op} behind it may meet a zero"
     )
     is_sure = _is_probability(epsilon.guarded) and epsilon.reader.op != "Sqrt"

@@ -17,15 +17,16 @@ from onnxlint.graph.values.reach import FOLLOWED_OPS, table_facts
 
 from .scales import REQUANTIZE, Loss, Scales, span, written_step
 
+_SUMS = ("Add", "Sub", "Sum")
 # For each kind of join, the fewest steps that a part needs to escape a warning, and advice. A small
 # term changes its sum little, while a small part of a Concat is a result by itself.
-_FEWEST_STEPS = {"Concat": (4, 16), "Pad": (4, 16), "Where": (1, 4)} | dict.fromkeys(
-    ("Add", "Sub", "Sum"), (1, 4)
-)
+_FEWEST_STEPS = {"Concat": (4, 16), "Pad": (4, 16)} | dict.fromkeys((*_SUMS, "Where"), (1, 4))
 # A constant from here on stands for "none", and no layer's result is thought to come near it.
 _SENTINEL = 1e6
 # Constants within this factor of 1 make no range that is worth a look.
 _MODEST = 8
+# These hold flags, pixels and sound, in which an error of one step is only noise.
+_SAMPLE_TYPES = (TensorProto.BOOL, TensorProto.UINT8, TensorProto.INT8, TensorProto.INT16)
 
 
 class _Part(NamedTuple):
@@ -44,14 +45,23 @@ class _Part(NamedTuple):
 
 
 def lost_in_joins(scales: Scales) -> Iterator[Loss]:
-    scaled, masked = _scaled(scales.nodes), {mask.join for mask in scales.masks}
+    scaled, masked = _scaled(scales.nodes), {m.join for m in scales.masks}
     found: dict[Node, Loss] = {}
+    # What a mask or an earlier loss has widened is not reported again, but at a Concat.
+    spoilt = {mask.entry.output for mask in scales.masks}
     for node in scales.nodes:
-        if node.op in _FEWEST_STEPS and node not in masked:
-            y = node.output
+        y = node.output
+        if node.op in FOLLOWED_OPS and not spoilt.isdisjoint(node.inputs):
+            spoilt.update(filter(None, node.outputs))
+        if (
+            node.op in _FEWEST_STEPS
+            and node not in masked
+            and (y not in spoilt or node.op == "Concat")
+        ):
             loss = _unequal(node, scales) if y in scaled or written_step(y) else None
             if loss := loss or _doubtful(node, scales):
                 found[node] = loss
+                spoilt.update([y] * loss.is_sure)
     cut = _cut([node for node in found if node.op == "Concat"], scales)
     for node, loss in found.items():
         yield loss if written_step(node.output) else _with_remedies(loss, cut, scales)
@@ -108,11 +118,12 @@ def _unequal(node: Node, scales: Scales) -> Loss | None:
     if not step or sum(is_real(x.dtype) for x in set(node.inputs)) < 2:
         return None
     kind, steps = "ranges", narrow.width / step
-    if narrow.is_proved and not narrow.held.is_whole:
+    if narrow.is_proved:
         is_lost, is_sure = steps < harmful, narrow.width < ruinous * sure
     else:
         is_lost, is_sure = steps < 1, whole.sure.peak >= _SENTINEL
-    counts = [part for part in parts if part.is_proved and part.held.is_whole]
+    stays_whole = whole.sure.is_whole or node.op not in _SUMS
+    counts = [part for part in parts if part.is_proved and part.held.is_whole and stays_whole]
     if narrow in counts or (counts and not is_lost):
         narrow, kind = min(counts, key=lambda part: part.width), "integers"
         is_lost, is_sure = step > 1, sure > 1
@@ -199,12 +210,14 @@ def _with_remedies(loss: Loss, cut: dict[Node, str], scales: Scales) -> Loss:
 def _past_the_type(cast: Node, scaled: set[Value], scales: Scales) -> Loss | None:
     """Whole numbers on their way into floats, or out of them."""
     x, y = cast.input(0), cast.output
-    if y.data is not None or is_real(x.dtype) == is_real(y.dtype) or y.dtype == TensorProto.BOOL:
+    if y.data is not None or is_real(x.dtype) == is_real(y.dtype) or y.dtype in _SAMPLE_TYPES:
         return None
     if (carrier := y if is_real(y.dtype) else x) not in scaled:
         return None
     held = scales.reaches[carrier].sure
     step = scales.step(carrier, held)
+    if carrier is y and not held.is_whole:
+        return None
     if step <= 1 or not scales.is_rounded(carrier) or carrier.producer is None:
         return None
     message = (

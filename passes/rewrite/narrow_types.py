@@ -121,7 +121,7 @@ def _clipped(
 def _note(fixer: Fixer, flow: Flow) -> None:
     """What was known of the masked tensors is void, and the comparison goes on behind them."""
     journal = fixer.journal
-    for value in flow.values:
+    for value in (*flow.values, *(node.output for node in flow.readers)):
         value.facts = value.first_producer = None
     journal.altered.update(flow.values)
     journal.mask_inputs.update(flow.inputs)

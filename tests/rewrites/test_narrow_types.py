@@ -126,3 +126,9 @@ def test_an_integer_epsilon_rises_only_where_a_step_is_small():
     fixed = fix_and_verify(model, options={"tensor_bits": 16}, share=1e-3, unsafe_fixes=True)
     assert "raise-epsilon" in fixed.rewrites
     assert_declined(model, "an epsilon of 0.004 would change the results", unsafe_fixes=True)
+
+
+def test_the_mask_of_an_attention_operator():
+    mask = np.maximum(CAUSAL, -3e38)
+    model = build("float[1,2,8,8] x", "y = Attention(x, x, x, c)", opset=23, ir=10, c=mask)
+    assert lowest(fix_and_verify(model, "qnn", unsafe_fixes=True).model) == -1e4

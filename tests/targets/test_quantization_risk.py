@@ -164,3 +164,14 @@ def test_a_fix_may_move_a_risk_to_the_accelerator_and_says_so():
     assert "where-to-arithmetic" in {change.rewrite for change in result.fix.applied}
     assert [f.rule for f in result.findings] == ["quantization-risk"]
     assert any("new to the accelerator" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_pixels_are_no_indices(dtype):
+    model = build(f"{dtype}[1,3,4,4] x", "f = Cast<to=1>(x) y = Sub(f, mean)", mean=10.0)
+    assert risks(model) == []
+
+
+def test_a_sentinel_is_reported_where_it_enters():
+    body = "a = Add(x, c) b = Sub(a, z) y = Add(b, z)"
+    assert summary(build(X, body, c=[0.0, -1e9] * 4)) == [("warning", "a", "ranges")]

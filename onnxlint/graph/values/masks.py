@@ -129,9 +129,10 @@ class Flow(NamedTuple):
     """A tensor that holds it and has some other use."""
 
 
-def flow_of(entries: Iterable[Node]) -> Flow:
-    nodes = list(entries)
-    seen, readers, bounds, leak = set(nodes), [], list[tuple[Node, Value]](), None
+def flow_of(entries: list[Node]) -> Flow:
+    readers = list(filter(scores_of, entries))
+    nodes = [node for node in entries if node not in readers]
+    seen, bounds, leak = set(nodes), list[tuple[Node, Value]](), None
     for value in (value for node in nodes for value in node.outputs):
         leak = value if value.is_output else leak
         for node in value.consumers:

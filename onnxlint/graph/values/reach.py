@@ -140,6 +140,8 @@ def _of_integers(value: Value) -> Reach:
     if value.made_by("QuantizeLinear") or value.dtype == TensorProto.BOOL:
         return _proved(room) if room.is_bounded else _OPEN
     facts = facts_of(value)
+    if facts[:2] == room[:2] and room.peak <= 2**16:  # Pixels or sound, which count nothing.
+        return _proved(room._replace(is_whole=False)) if room.peak <= 2**8 else _OPEN
     # At a wide type's own end, a bound says nothing.
     return (
         _proved(facts) if max(-facts.low, facts.high) < 2**31 - 1 else Reach(_FLAGS, _FLAGS, False)
