@@ -20,6 +20,8 @@ from onnxlint.graph.operands import clip_bounds
 from onnxlint.graph.traits import QDQ_OPS
 from onnxlint.graph.values.masks import find_masks
 
+from ..measures.quantized import quantized
+
 
 class HalfPrecision(Fact, kw_only=True):
     scan_weights: int | str = 0
@@ -50,6 +52,8 @@ def _check(rule: HalfPrecision, analysis: Analysis) -> Iterator[Problem]:
             continue
         if node.op in ("Constant", *QDQ_OPS):  # A scale is no float16 operand.
             continue
+        if target.table.mixes_precisions and (node.op in QDQ_OPS or quantized(node)):
+            continue  # It runs in integers.
         is_computed = not folds_away(node)
         if is_computed or node.output.data is None:
             for key, message in constants.faults(node):

@@ -149,3 +149,12 @@ def test_a_weight_with_a_scale_for_each_column_becomes_floats():
     model = build("float[8, 3] x", body, k=stored, steps=(8,), zeros=stored[0])
     assert check(model, "qnn").findings
     assert fixed_by("dequantize-constants", model).ops == ["MatMul"]
+
+
+def test_a_scale_and_a_quantized_node_are_not_held_to_float16():
+    norm = "LayerNormalization <epsilon = 1e-12> (d, w)"
+    constants = {"s": 1e-8, "z": np.uint8(9), "w": (8,)}
+    pair = paired("d", "Identity(x)")
+    assert findings(build("float[2, 8] x", pair + paired("y", norm), **constants), "qnn") == []
+    as_float = build("float[2, 8] x", f"{pair} y = {norm}", **constants)
+    assert findings(as_float, "qnn") == [("y", "underflow")]
