@@ -51,6 +51,13 @@ def reshape_keeps_inner_axes(node: Node) -> bool:
     return a > 1 and b * c > 1 and x.dims[-3:] == (b, c, a * d)
 
 
+@measure("reshaped-with-allowzero", "whether it reads a Reshape with allowzero")
+def reshaped_with_allowzero(node: Node) -> bool:
+    """Whether the first input is made by such a Reshape, which onnxruntime merges with no other."""
+    source = node.inputs[0].made_by("Reshape")
+    return source is not None and bool(source.param("allowzero"))
+
+
 @measure("inverts-rms-for-weight", "whether it is in weight * (x * rsqrt(mean(x^2) + eps))")
 def inverts_rms_for_weight(node: Node) -> bool:
     """Whether a Reciprocal is part of an RMS normalization whose weight is the first factor."""

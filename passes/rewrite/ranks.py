@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from onnxlint.extend import Builder, Declined, Fidelity, Inapplicable, Node, Value, rewrite
-from onnxlint.graph.traits import BROADCASTING_OPS, RESHAPE_OPS, UNARY_OPS
+from onnxlint.graph.traits import BROADCASTING_OPS, QDQ_OPS, RESHAPE_OPS, UNARY_OPS
 
 from . import indexing, joining, products, reductions, shuffles, softmax
 from .broadcasting import on_merged_axes
@@ -21,6 +21,18 @@ def _split(node: Node, b: Builder) -> list[Value]:
     return [b.reshape(part, old.dims) for part, old in zip(parts, node.outputs, strict=True)]
 
 
+def _convert(node: Node, b: Builder) -> Value:
+    """A Q or DQ node goes before the Reshape that makes its input, next to the node it serves."""
+    x, scale = node.inputs[:2]
+    if scale.size > 1:
+        raise Declined(f"'{node.label}' has several scales")
+    view = x.made_by("Reshape")
+    source = view.inputs[0] if view in b.nodes and view else x
+    source = source if source.rank <= 4 else b.reshape(source, (-1, x.dim(-1)))
+    y = b.op(node.op, source, scale, node.input(2), **node.attrs)
+    return b.reshape(y, reshape_target(node.output))
+
+
 # Each starts by reshaping its inputs and ends by reshaping its outputs, so between two of them
 # the Reshapes cancel and the high rank never appears.
 _LOW_RANK_FORMS: dict[str, Callable[[Node, Builder], Value | Sequence[Value]]] = {
@@ -30,6 +42,7 @@ _LOW_RANK_FORMS: dict[str, Callable[[Node, Builder], Value | Sequence[Value]]] =
     **dict.fromkeys(("ArgMax", "ArgMin"), reductions.move_argmax_axis),
     **dict.fromkeys(("Softmax", "LogSoftmax"), softmax.on_a_view),
     **dict.fromkeys(("Expand", "Tile"), joining.repeat_by_concat),
+    **dict.fromkeys(QDQ_OPS, _convert),
     "Transpose": shuffles.merge_transposed_axes,
     "Concat": joining.move_concat_axis,
     "Split": _split,
@@ -40,7 +53,7 @@ _LOW_RANK_FORMS: dict[str, Callable[[Node, Builder], Value | Sequence[Value]]] =
 }
 
 
-@rewrite("merge-axes", *_LOW_RANK_FORMS, fidelity=Fidelity.ROUNDING)
+@rewrite("merge-axes", *(op for op in _LOW_RANK_FORMS if op not in QDQ_OPS), fidelity=Fidelity.ROUNDING)
 def merge_axes(node: Node, b: Builder) -> list[Value]:
     """Merge the neighbouring axes that a node treats alike, between Reshapes.
 

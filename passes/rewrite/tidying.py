@@ -2,14 +2,14 @@
 
 from onnxlint.extend import ANY_OP, Builder, Inapplicable, Node, Stage, Value, rewrite
 from onnxlint.graph.operands import permutation
-from onnxlint.graph.traits import BROADCASTING_OPS, MOVEMENT_OPS, RESHAPE_OPS, UNARY_OPS
+from onnxlint.graph.traits import BROADCASTING_OPS, MOVEMENT_OPS, QDQ_OPS, RESHAPE_OPS, UNARY_OPS
 
 from .layout import only_reader, reshape_target, with_attributes
 
 SHAREABLE = frozenset(
-    {*MOVEMENT_OPS, *UNARY_OPS, *BROADCASTING_OPS, "Concat", "Pad", "MaxPool", "AveragePool"}
-    - {"Identity"}
-)
+    {*MOVEMENT_OPS, *UNARY_OPS, *BROADCASTING_OPS, *QDQ_OPS}
+    | {"Concat", "Pad", "MaxPool", "AveragePool"}
+) - {"Identity"}
 
 
 @rewrite("merge-reshapes", *RESHAPE_OPS, stage=Stage.TIDY)

@@ -158,3 +158,10 @@ def test_a_scale_and_a_quantized_node_are_not_held_to_float16():
     assert findings(build("float[2, 8] x", pair + paired("y", norm), **constants), "qnn") == []
     as_float = build("float[2, 8] x", f"{pair} y = {norm}", **constants)
     assert findings(as_float, "qnn") == [("y", "underflow")]
+
+
+def test_six_axes_are_merged_across_pairs():
+    steps = {"d": "Identity(x)", "a": "Reshape(d, six)", "m": "Mul(a, w)", "y": "Reshape(m, two)"}
+    body = "".join(paired(*step) for step in steps.items())
+    shapes = {"six": [2, 2, 2, 2, 2, 3], "two": [4, 24], "w": (2, 1)}
+    fixed_by("merge-axes", build("float[8, 12] x", body, s=0.03, z=np.uint8(99), **shapes), share=0)
