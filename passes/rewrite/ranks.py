@@ -53,7 +53,9 @@ _LOW_RANK_FORMS: dict[str, Callable[[Node, Builder], Value | Sequence[Value]]] =
 }
 
 
-@rewrite("merge-axes", *(op for op in _LOW_RANK_FORMS if op not in QDQ_OPS), fidelity=Fidelity.ROUNDING)
+@rewrite(
+    "merge-axes", *(op for op in _LOW_RANK_FORMS if op not in QDQ_OPS), fidelity=Fidelity.ROUNDING
+)
 def merge_axes(node: Node, b: Builder) -> list[Value]:
     """Merge the neighbouring axes that a node treats alike, between Reshapes.
 

@@ -23,19 +23,32 @@ def fixed_by(rewrite, model, **settings):
 
 
 @pytest.mark.parametrize(
-    ("op", "reach"), [("Erf", 6), ("Sinh", 88), ("Cosh", 88), ("Asin", 1), ("Acos", 1)]
+    ("op", "reach"),
+    {
+        "Erf": 6,
+        "Sinh": 88,
+        "Cosh": 88,
+        "Asin": 1,
+        "Acos": 1,
+        "Asinh": 1e37,
+        "Acosh": 1e37,
+        "Atanh": 1,
+    }.items(),
 )
 def test_a_function_keeps_its_digits_over_its_whole_range(op, reach):
-    side = np.concatenate([np.geomspace(1e-6, reach, 200), np.linspace(0, reach, 300)])
+    side = np.concatenate([np.geomspace(1e-6, reach, 200), np.linspace(0, min(reach, 88), 300)])
     feeds = {"x": np.concatenate([-side, side]).astype(np.float32)}
+    if op == "Acosh":
+        feeds["x"] = np.abs(feeds["x"]) + 1
     model = build("float[1000] x", f"y = {op}(x)")
     fixed = fix_and_verify(model, "qnn", feeds=feeds)
     assert op not in fixed.ops
     np.testing.assert_allclose(*run_model(fixed.model, feeds), *run_model(model, feeds), rtol=2e-5)
 
 
-def test_the_erf_of_doubles_is_not_approximated():
-    assert "erf-by-tanh" not in fix(build("double[4] x", "y = Erf(x)"), "qnn").rewrites
+@pytest.mark.parametrize("op", ["Erf", "Asinh"])
+def test_a_function_of_doubles_is_not_approximated(op):
+    assert_declined(build("double[4] x", f"y = {op}(x)"), "digits of float32", "qnn")
 
 
 @pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
@@ -165,3 +178,16 @@ def test_six_axes_are_merged_across_pairs():
     body = "".join(paired(*step) for step in steps.items())
     shapes = {"six": [2, 2, 2, 2, 2, 3], "two": [4, 24], "w": (2, 1)}
     fixed_by("merge-axes", build("float[8, 12] x", body, s=0.03, z=np.uint8(99), **shapes), share=0)
+
+
+@pytest.mark.parametrize(("opset", "axis"), [(11, 1), (13, 1), (13, -1)])
+def test_hardmax_marks_the_first_of_equal_values(opset, axis):
+    model = build("float[2, 3, 5] x", f"y = Hardmax <axis = {axis}> (x)", opset)
+    fixed_by("hardmax-by-argmax", model, feeds={"x": random_inputs(model)["x"].round()}, share=0)
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_one_hot_counts_from_either_end_and_marks_nothing_out_of_range(axis):
+    body = f"y = OneHot <axis = {axis}> (x, depth, values)"
+    model = build("int64[2, 3, 9] x", body, depth=5, values=[-2.0, 3.0])
+    fixed_by("one-hot-by-comparison", model, share=0)
