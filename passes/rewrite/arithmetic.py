@@ -130,10 +130,11 @@ def plain_power(node: Node, b: Builder) -> Value:
     if b.choose((True, False)):
         b.is_a_guess = True
         return b.Pow(x, power)
-    if power == 0 or abs(power) > 64 or not (2 * power).is_integer():
+    if power == 0 or abs(power) > 64 or not (4 * power).is_integer():
         raise Declined(f"the power {power:g} is no product of factors and square roots")
     whole, square, b.is_exact = int(abs(power)), x, power in (1, 2)
-    factors = [] if power.is_integer() else [b.Sqrt(x)]
+    quarters, roots = int(4 * abs(power)) % 4, [] if power.is_integer() else [b.Sqrt(x)]
+    factors = roots * (quarters // 2) + [b.Sqrt(root) for root in roots * (quarters % 2)]
     while whole:
         factors += [square] * (whole % 2)
         whole, square = whole // 2, b.Mul(square, square)

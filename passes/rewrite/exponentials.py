@@ -6,6 +6,7 @@ from onnx import TensorProto
 
 from onnxlint.extend import Builder, Declined, Fidelity, Node, Value, facts_of, rewrite
 from onnxlint.graph.operands import softmax_span
+from onnxlint.graph.values.facts import largest
 
 from .arithmetic import negate
 from .layout import on_axis, require_float
@@ -39,12 +40,14 @@ def exp_as_odds(node: Node, b: Builder) -> Value:
     return b.reshape(odds, x.dims)
 
 
-def _log_sum_exp(b: Builder, x: Value, axis: int) -> Value:
+def _log_sum_exp(b: Builder, x: Value, axis: int, is_finite: bool) -> Value:
     """Halve an axis until one entry is left: log(e^a + e^b) = max(a, b) + Softplus(-|a - b|)."""
     while (size := x.dim(axis)) > 1:
         half = size // 2
         left, right = b.slice(x, axis, 0, half), b.slice(x, axis, half, 2 * half)
-        gap = b.trust(b.Abs(b.trust(b.Sub(left, right))))  # If it overflows, the Softplus is 0.
+        end = largest(x.dtype)  # Two infinities would leave a gap of NaN.
+        sides = (v if is_finite else b.Clip(v, min=-end, max=end) for v in (left, right))
+        gap = b.trust(b.Abs(b.trust(b.Sub(*sides))))  # If it overflows, the Softplus is 0.
         joined = b.Add(b.Max(left, right), b.Softplus(negate(b, gap)))
         x = b.concat([joined, b.slice(x, axis, size - 1, size)] if size % 2 else [joined], axis)
     return x
@@ -63,14 +66,14 @@ def log_sum_by_softplus(node: Node, b: Builder) -> Value:
     require_float(node)
     if x.dtype == TensorProto.DOUBLE:
         raise Declined("runtimes have no Softplus for float64")
+    is_finite = facts_of(x).is_finite
     if node.op == "ReduceLogSumExp":
-        b.require_finite(x)
-        return in_stages(node, b, -2, lambda view, place, _: _log_sum_exp(b, view, place))
+        return in_stages(node, b, -2, lambda view, at, _: _log_sum_exp(b, view, at, is_finite))
 
     def normalize(view: Value) -> Value:
         shifted = b.Sub(view, b.ReduceMax(view, axes=(place,), keepdims=1))
-        terms = shifted if facts_of(x).is_finite else b.Clip(shifted, min=-_BEYOND[0])
-        return b.Sub(shifted, _log_sum_exp(b, terms, place))
+        terms = shifted if is_finite else b.Clip(shifted, min=-_BEYOND[0])
+        return b.Sub(shifted, _log_sum_exp(b, terms, place, is_finite=True))
 
     start, stop = softmax_span(node)
     place = -1 if math.prod(x.dims[stop:]) == 1 else -2

@@ -48,9 +48,16 @@ def test_log_sum_exp_of_several_axes():
     assert "log-sum-by-softplus" in fix_and_verify(model, *RKNN).rewrites
 
 
-def test_log_sum_exp_that_may_be_infinite_is_unsafe():
-    model = build("float[3, 4] x, float[3, 4] z", "q = Div(x, z) y = ReduceLogSumExp(q)")
-    assert_declined(model, "--unsafe-fixes", *RKNN)
+def test_log_sum_exp_of_masked_scores():
+    model = build("float[1, 4] x", "y = ReduceLogSumExp(x)")
+    fixed = fix_and_verify(model, *RKNN, feeds=row(-INF, 1, -INF, 2))
+    assert "log-sum-by-softplus" in fixed.rewrites
+
+
+@pytest.mark.parametrize("power", [0.25, -0.75, 1.75])
+def test_a_power_in_quarters(power):
+    model = build("float[2, 8] x", "s = Sigmoid(x) a = Add(s, k) y = Pow(a, p)", k=1.0, p=power)
+    assert "plain-power" in fix_and_verify(model, *RKNN).rewrites
 
 
 @pytest.mark.parametrize("numerator", [1.0, 3.0, [[[2.0] * 4]] * 2])
