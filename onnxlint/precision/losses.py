@@ -1,13 +1,12 @@
 """What a rewrite loses at 8 bits, on made-up inputs, against the nodes that it replaces."""
 
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from onnxlint.errors import OnnxlintError
+from onnxlint.errors import OnnxlintError, describe_crash, warn
 from onnxlint.files.payload import Array
 from onnxlint.fixing.draft import Draft, needed_nodes
 from onnxlint.fixing.rounding import coarse_arithmetic, inner_roundings
@@ -113,8 +112,13 @@ class LossRecorder:
             kind = tuple(node.op for node in (*draft.involved, *draft.nodes)), shapes
             if kind not in self.measured:
                 self.measured[kind] = 0, []
-                with suppress(CannotRun, OnnxlintError):
+                try:
                     self.measured[kind] = self._measure(draft, self._arithmetic)
+                except CannotRun:
+                    pass  # Verification reports the nodes that cannot run.
+                except Exception as error:  # The fix is right without this figure.
+                    cause = error if isinstance(error, OnnxlintError) else describe_crash(error)
+                    warn(f"what '{draft.node.label}' loses at 8 bits is not known: {cause}")
             loss, places = self.measured[kind]
             if loss > NOTABLE_DB:
                 self._notable.append((draft, loss, [draft.nodes[n].output for n in places]))

@@ -122,7 +122,8 @@ def _read(model: ModelProto, found: Quantization) -> None:
             continue
         steps = numpy_helper.to_array(stored[node.input[0]]).astype(np.float32)
         shape = [1] * steps.ndim
-        shape[next((a.i for a in node.attribute if a.name == "axis"), 0)] = -1
+        if scale.size > 1:
+            shape[next(a.i for a in node.attribute if a.name == "axis")] = -1
         found.weights[ours[0]] = (steps - zero.reshape(shape)) * scale.reshape(shape)
 
 

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnxruntime
 import pytest
 
 from onnxlint import measure_precision
@@ -13,6 +14,9 @@ from helpers import build, cli, fix, fix_and_verify, random_inputs, save
 
 L2 = build("float[1,64,8,8] x", "y = LpNormalization<axis=1>(x)")
 RMS = build("float[1,24,64] x", "y = RMSNormalization(x, g)", opset=23, ir=10, g=(64,))
+NEEDS_RMS = pytest.mark.skipif(
+    onnxruntime.__version__.startswith("1.22."), reason="it has no RMSNormalization"
+)
 
 
 def snr(model, feeds, target="tidl", **keywords):
@@ -68,7 +72,9 @@ def test_the_tiles_of_a_grouped_kernel_are_added():
     assert "Add" in fix_and_verify(model).ops
 
 
-@pytest.mark.parametrize(("model", "axis", "unsafe"), [(RMS, 1, False), (L2, -1, True)])
+@pytest.mark.parametrize(
+    ("model", "axis", "unsafe"), [pytest.param(RMS, 1, False, marks=NEEDS_RMS), (L2, -1, True)]
+)
 def test_a_norm_of_weak_vectors_survives_as_a_layer_norm(model, axis, unsafe):
     fixed = fix_and_verify(model, unsafe_fixes=unsafe)
     assert "LayerNormalization" in fixed.ops

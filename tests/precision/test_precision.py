@@ -137,8 +137,9 @@ def test_labels_are_judged_by_the_scores_behind_them():
     assert (output.name, output.measured_at) == ("y", "s") and 30 < output.snr_db < 60
 
 
-def test_a_lookup_in_a_table_of_one_value_ends():
-    model = build("int64[4] i, float[4] x", "a = Gather(w, i) y = Add(a, x)", w=(1,))
+def test_constants_of_one_value_may_come_first():
+    body = "a = Gather(w, i) b = Sub(one, a) y = Add(b, x)"
+    model = build("int64[4] i, float[4] x", body, w=(1,), one=1.0)
     feeds = random_inputs(model, integers=(0, 1))
     assert 30 < measure_precision(model, calibration=feeds, bits=8).precision.snr_db < 70
 
