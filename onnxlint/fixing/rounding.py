@@ -41,9 +41,13 @@ def inner_roundings(draft: Draft, target: Target) -> int:
             rounded += node.output not in fused
         if is_mixed or not selects(node):
             rescaled.update(value for value in node.outputs if is_float(value.dtype))
-    # In a mean that is taken in stages, each stage averages the noise of the one before away.
-    means = sum(node.op in MEAN_OPS for node in draft.nodes)
-    return 0 if rounded == means else max(rounded - len(draft.outputs), 0)
+    return max(rounded - len(draft.outputs), 0)
+
+
+def avoidable_roundings(draft: Draft, target: Target) -> int:
+    """A mean in stages has none: one long sum in its place loses digits even in float32."""
+    is_a_mean = all(node.op in MEAN_OPS for node in draft.nodes if _computes(node))
+    return 0 if is_a_mean else inner_roundings(draft, target)
 
 
 def _computes(node: Node) -> bool:

@@ -13,7 +13,7 @@ from onnxlint.fixing.draft import Draft
 from onnxlint.fixing.drafting import build_draft
 from onnxlint.fixing.price import added_macs, added_nodes, growth, price, too_dear
 from onnxlint.fixing.refusals import NeedsFlag, NoLegalForm, TooLong
-from onnxlint.fixing.rounding import coarse_arithmetic, inner_roundings
+from onnxlint.fixing.rounding import avoidable_roundings, coarse_arithmetic
 from onnxlint.graph.inference import Inference
 from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.operator_inference import signature
@@ -155,7 +155,7 @@ class Search:
         return None
 
     def _roundings(self, draft: Draft) -> int:
-        return inner_roundings(draft, self._analysis.target) if self._is_coarse else 0
+        return avoidable_roundings(draft, self._analysis.target) if self._is_coarse else 0
 
     def _try(
         self, node: Node, rewrite: Rewrite, level: _Level, effort: int, only: Script | None = None

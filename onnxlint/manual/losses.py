@@ -61,7 +61,13 @@ def measure_example(example: Example) -> float | str:
         twins = {value.name: value for value in fixed.model.inputs}
         try:
             for regime in REGIMES:
-                samples = old.samples(regime)
+                samples = [
+                    {
+                        v: (x > 0).astype(x.dtype) if v.name in example.masks else x
+                        for v, x in s.items()
+                    }
+                    for s in old.samples(regime)
+                ]
                 same = [{twins[v.name]: x for v, x in sample.items()} for sample in samples]
                 before = snr_of(old.study(samples, target, arithmetic))
                 losses.append(before - snr_of(new.study(same, target, arithmetic)))
