@@ -7,6 +7,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from onnxlint.verify.traps import with_guarded_divisions
+
 # onnxruntime otherwise refuses a new opset even when it has every operator in the model.
 os.environ.setdefault("ALLOW_RELEASED_ONNX_OPSET_ONLY", "0")
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
@@ -50,6 +52,7 @@ class Runner:
         self._patience = patience
         if isinstance(model, bytes) and patience is None:
             options.intra_op_num_threads = 1  # Starting threads costs more than a few nodes do.
+        model = with_guarded_divisions(model) if isinstance(model, bytes) else model
         try:
             self._session = onnxruntime.InferenceSession(
                 model, options, providers=["CPUExecutionProvider"], enable_fallback=False

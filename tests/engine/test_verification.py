@@ -6,6 +6,7 @@ import pytest
 
 from onnxlint.registry import Fidelity, Rewrite, registry
 from onnxlint.verify.local import LocalChecker
+from onnxlint.verify.runtime import CannotRun, Runner
 
 from helpers import assert_same_results, build, fix, random_inputs
 
@@ -206,3 +207,19 @@ def test_an_opset_at_which_onnxruntime_has_no_kernel_is_declined():
     fixed = fix(build("double[1,8] x", "y = LeakyRelu(x)"), "ipu")
     assert fixed.model.opset_import[0].version == 17
     assert [skip.rewrite for skip in fixed.result.fix.skipped] == ["convert-opset"]
+
+
+@pytest.mark.parametrize("op", ["Div", "Mod"])
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_an_integer_division_that_traps_is_an_error_of_the_run(op, dtype):
+    name = np.dtype(dtype).name
+    body = f"c = Neg(b) y = {op}(a, c)"
+    runner = Runner(build(f"{name}[2] a, {name}[1] b", body).SerializeToString())
+
+    def run(a, b):
+        return runner.run({"a": np.array(a, dtype), "b": np.array([-b], dtype)})["y"].tolist()
+
+    assert run([7, 9], 2) == ([3, 4] if op == "Div" else [1, 1])
+    for a, b in ((1, 0), (np.iinfo(dtype).min, -1)):
+        with pytest.raises(CannotRun):
+            run([1, a], b)
