@@ -58,7 +58,7 @@ def page(result: Result, precision: Precision, verbose: bool) -> Iterator[str]:
     yield f"{style(inert(result.path), bold=True)}: {inert(title)}"
     yield from wrapped("", method(precision), hanging=0)
     yield ""
-    shows_kept = any(o.snr_db_kept != o.snr_db for o in precision.outputs)
+    shows_kept = any(s.snr_db_kept != s.snr_db for o in precision.outputs for s in (o, *o.parts))
     yield style(f"{'SNR':>9}{'kept wide':>11}"[: None if shows_kept else 9] + "  Output", bold=True)
     for output in precision.outputs:
         stand_in = f" (measured at {output.measured_at})" if output.measured_at else ""
