@@ -225,8 +225,8 @@ def test_external_data_and_metadata_survive(remedy, tmp_path):
     model.metadata_props.add(key="names", value="car")
     source = save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.bin")
     (out := tmp_path / "out").mkdir()
-    outcome = cli("fix", source, "-ttidl", f"--partial-batch={remedy}", "-o", out, "--format=json")
-    summary = outcome.json["results"][0]["fix"]
+    flags = [f"--partial-batch={remedy}", "--external-data=always", "--format=json"]
+    summary = cli("fix", source, "-ttidl", "-o", out, *flags).json["results"][0]["fix"]
     assert sorted(map(str, out.iterdir())) == sorted(summary["outputs"] + summary["data_files"])
     assert len(summary["data_files"]) == len(summary["outputs"])
     for path in summary["outputs"]:

@@ -64,7 +64,10 @@ def test_a_baseline_of_the_first_release_matches_checks_with_spaces(here):
     ]
     here.write("known.json", json.dumps({"baseline_version": 1, "findings": known}))
     flags = ["-t", "tidl", "--select", "dynamic-shape,external-data", "--baseline", "known.json"]
-    assert [(r["findings"], r["baselined"]) for r in here.results("check", *flags)] == [([], 1)] * 2
+    results = here.results("check", *flags)
+    assert [result["baselined"] for result in results] == [1, 1]
+    [new] = (finding for result in results for finding in result["findings"])
+    assert "does not read external data" in new["message"]  # That release did not know it.
     cli("check", *flags, "--write-baseline", "-j", "1")
     assert '"check": "left image"' in Path("known.json").read_text()
 
