@@ -6,7 +6,7 @@ COMPILERS ?= .compilers
 WITH_COMPILERS := ONNXLINT_RKNN_PYTHON=$(abspath $(COMPILERS))/rknn ONNXLINT_QNN_PYTHON=$(abspath $(COMPILERS))/qnn
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo install test test-real test-large test-long test-compilers test-old-runtime test-oldest test-mutants record lint losses reference
+.PHONY: demo install test test-slow test-real test-large test-long test-compilers test-old-runtime test-oldest test-mutants record lint losses reference
 
 demo: $(VENV)/.product
 	$(BIN)/onnxlint check models/two_cameras.onnx --target tidl --fail-on never
@@ -16,6 +16,10 @@ install: $(VENV)/.tools
 
 test: install
 	$(BIN)/pytest -q -n auto
+
+# Random graphs, onnx's node tests, the browser, and sweeps of the commonest layers.
+test-slow: install
+	$(BIN)/pytest -q -n auto -m slow
 
 # Downloads about 200 MB of models.
 test-real: install
@@ -27,7 +31,8 @@ test-large: install
 
 # All of onnx's node tests on every release, and twenty times as many random graphs.
 test-long: install
-	ONNXLINT_LONG_TESTS=1 $(BIN)/pytest -q -n auto tests/test_onnx_node_tests.py tests/engine
+	ONNXLINT_LONG_TESTS=1 $(BIN)/pytest -q -n auto -m '' tests/test_onnx_node_tests.py tests/engine \
+		tests/graph/test_value_soundness.py tests/rewrites/test_same_results.py
 
 # Installs about 2 GB of vendors' packages under $(COMPILERS), unless they are there already.
 test-compilers: install $(COMPILERS)/rknn/.ready $(COMPILERS)/qnn/.ready
@@ -89,6 +94,7 @@ lint: install
 $(VENV)/.product: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e .
+	$(BIN)/python -m compileall -q onnxlint passes
 	touch $@
 
 $(VENV)/.tools: $(VENV)/.product

@@ -15,6 +15,8 @@ from onnxlint.tables.files import target_folders
 
 from helpers import LONG, fix, releases_of, run_model
 
+pytestmark = pytest.mark.slow
+
 STEP = 1 if LONG else 12
 RANDOM = ("bernoulli", "training_dropout", "random", "multinomial")
 

@@ -222,6 +222,7 @@ def test_a_fused_pattern_is_not_suggested():
     assert suggestion(build(X, body, w=WEIGHT, **GELU_CONSTANTS)) is None
 
 
+@pytest.mark.slow
 def test_every_suggestion_leaves_fewer_subgraphs_when_it_is_followed():
     followed = 0
     for seed in range(25):

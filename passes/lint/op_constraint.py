@@ -65,8 +65,9 @@ def _check(node: Node, rule: Constraints, analysis: Analysis) -> Iterator[Proble
     if not found and gap is None:
         return
     if any(problem.effect in ("reject", "fallback") for problem in found):
-        # A doubt about a node that is refused anyway helps nobody, and the CPU computes it right.
-        is_on_cpu = any(problem.effect == "fallback" for problem in found)
+        # A doubt about a node that is refused anyway helps nobody. One that is left out of the
+        # subgraphs is computed right; without those, the same converter has read it.
+        is_on_cpu = target.placement is not None and any(p.effect == "fallback" for p in found)
         moot = ("unverified", "slow", "miscompile") if is_on_cpu else ("unverified", "slow")
         late = {row.name for row, _ in rows if is_on_cpu and row.requirement.after_placement}
         yield from (p for p in found if p.effect not in moot and p.key not in late)

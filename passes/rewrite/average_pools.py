@@ -52,7 +52,7 @@ def mean_to_global_pool(node: Node, b: Builder) -> Value:
     return y if node.param("keepdims") else b.reshape(y, reshape_target(node.output))
 
 
-@rewrite("pool-to-global", "AveragePool", "MaxPool", fidelity=Fidelity.ROUNDING)
+@rewrite("pool-to-global", "AveragePool", "MaxPool", fidelity=Fidelity.ROUNDING, priority=1)
 def pool_to_global(node: Node, b: Builder) -> Value:
     """Restate a pool whose one window covers the whole plane as a global pool."""
     window, x = Window.of(node), node.inputs[0]

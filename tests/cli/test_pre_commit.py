@@ -60,6 +60,7 @@ def assert_the_hooks_work(repository):
     assert status == 1 and "git lfs pull" in text, text
 
 
+@pytest.mark.slow
 def test_the_hooks_with_the_installed_onnxlint(repository, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     hooks = [

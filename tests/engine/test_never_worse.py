@@ -33,7 +33,7 @@ def test_a_rewrite_that_would_open_a_subgraph_is_left_out_and_the_others_stay():
 
 
 def test_a_model_with_no_subgraph_may_gain_some():
-    model = build(X, "d = ReduceSum(x, axes) e = Erf(d) y = ReduceSum(e, last)", axes=[1], last=[3])
+    model = build(X, "d = ReduceSum(x, axes) e = Round(d) y = ReduceSum(e, last)", axes=[1], last=[3])
     assert fix(model).result.partition.subgraphs == 2
 
 
@@ -101,6 +101,7 @@ MODELS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["tidl", "ascend", "ipu"])
 def test_neither_the_order_of_the_registry_nor_a_cache_decides(target, monkeypatch):
     def results():

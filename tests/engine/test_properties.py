@@ -21,6 +21,8 @@ from helpers import (
     run_model,
 )
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = 300 if LONG else 15
 TARGETS = [spec for name in target_folders() if name != "onnx" for spec in releases_of(name)]
 seeded = settings(

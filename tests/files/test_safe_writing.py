@@ -73,6 +73,7 @@ def names_and_bytes(folder):
     return {Path(name).name: data for name, data in contents(folder).items()}
 
 
+@pytest.mark.slow
 @posix_only
 def test_a_kill_at_any_instant_leaves_the_old_model_or_the_new(monkeypatch):
     folders = [path.absolute() for path in after_each_instant(signal.SIGKILL)]
@@ -92,6 +93,7 @@ def test_a_kill_at_any_instant_leaves_the_old_model_or_the_new(monkeypatch):
     assert [state for state, _ in itertools.groupby(states)] == [False, True]
 
 
+@pytest.mark.slow
 @posix_only
 def test_ctrl_c_at_any_instant_leaves_no_stray_file():
     folders = after_each_instant(signal.SIGINT)

@@ -12,6 +12,8 @@ from onnxlint.results import DiagramNode, Failure
 from fetch import MODELS, fetch
 from helpers import SAMPLES, build, check, save
 
+pytestmark = pytest.mark.slow
+
 TWO_CAMERAS = SAMPLES / "two_cameras.onnx"
 HOSTILE = [
     "<script>window.hacked = 1</script>",

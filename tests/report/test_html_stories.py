@@ -14,6 +14,8 @@ from onnxlint.results import Confirmation, Disagreement
 
 from helpers import SAMPLES, build, check, fix, random_inputs, save
 
+pytestmark = pytest.mark.slow
+
 IMAGE = "float[1, 4, 8, 8] x"
 POOL = "MaxPool<kernel_shape=[5, 5], pads=[2, 2, 2, 2]>"
 

@@ -11,6 +11,7 @@ def conv(kernel, attributes="", shape=(1, 4, 19, 22), filters=6, group=1, opset=
     return build(f"float{list(shape)} x", body, opset, w=weight, b=(filters,))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("depthwise", [False, True])
 @pytest.mark.parametrize(
     ("kernel", "attributes", "rewrite"),

@@ -6,6 +6,8 @@ import pytest
 
 from helpers import build, check
 
+pytestmark = pytest.mark.slow
+
 BIG, PRIME = 2**30, 2**61 - 1
 
 

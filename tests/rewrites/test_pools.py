@@ -37,6 +37,7 @@ def test_any_max_pool(window):
     fix_and_verify(pool("MaxPool", window), feeds=feeds, share=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("include", [0, 1])
 @pytest.mark.parametrize("window", WINDOWS)
 def test_any_average_pool(window, include):

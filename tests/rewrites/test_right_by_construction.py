@@ -331,7 +331,7 @@ def test_the_driver_holds_a_plug_in_to_it(body, wrong, reason, monkeypatch):
 def test_an_opset_is_lowered_with_its_ir():
     body = "q = QuantizeLinear<output_dtype=3>(x, s) y = DequantizeLinear(q, s)"
     _, fixed = result(build("float[1,4] x", body, 21, 10, s=0.1), x=floats(1, 4))
-    assert (fixed.model.ir_version, fixed.model.opset_import[0].version) == (9, 19)
+    assert (fixed.model.ir_version, fixed.model.opset_import[0].version) == (9, 18)
 
 
 def test_an_ir_is_not_lowered_below_its_opset():

@@ -13,6 +13,7 @@ def reduce_sum(shape, axes, keepdims=1, dtype="float"):
     return build(f"{dtype}[{', '.join(map(str, shape))}] x", body, axes=list(axes))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rewrite", FORMS)
 @pytest.mark.parametrize("keepdims", [0, 1])
 @pytest.mark.parametrize("axes", [a for n in range(1, 5) for a in combinations(range(4), n)])

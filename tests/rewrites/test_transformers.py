@@ -36,7 +36,7 @@ def test_every_spelling_of_gelu(body):
     ],
 )
 def test_what_only_looks_like_gelu_is_left(body):
-    fixed = fix_and_verify(build(X, body, **NUMBERS), clean=False)
+    fixed = fix_and_verify(build(X, body, **NUMBERS), clean=False, skip_rewrites=["erf-by-tanh"])
     assert [f.op_type for f in fixed.left] == ["Erf"]
 
 

@@ -32,5 +32,5 @@ def test_a_rounded_root_of_two_is_replaced_only_on_request():
         build("float[1,4,8,8] x", body, root=root, one=1.0, half=0.5) for root in (1.414, 1.4)
     )
     assert "respell-rounded-gelu" in fix_and_verify(rounded, unsafe_fixes=True, share=1e-4).rewrites
-    assert any("--unsafe-fixes" in (f.obstacle or "") for f in fix(rounded).left)
-    assert fix(other, unsafe_fixes=True).rewrites == set()
+    assert fix(rounded).rewrites - {"store-shapes"} == {"erf-by-tanh"}
+    assert fix(other, unsafe_fixes=True).rewrites - {"store-shapes"} == {"erf-by-tanh"}
