@@ -33,8 +33,8 @@ def test_a_rewrite_that_would_open_a_subgraph_is_left_out_and_the_others_stay():
 
 
 def test_a_model_with_no_subgraph_may_gain_some():
-    model = build(X, "d = ReduceSum(x, axes) e = Round(d) y = ReduceSum(e, last)", axes=[1], last=[3])
-    assert fix(model).result.partition.subgraphs == 2
+    model = build(X, "d = ReduceSum(x, axes) e = Erf(d) y = ReduceSum(e, last)", axes=[1], last=[3])
+    assert fix(model, skip_rewrites=["erf-by-tanh"]).result.partition.subgraphs == 2
 
 
 def test_a_rewrite_that_would_add_an_error_is_left_out(tmp_path):
