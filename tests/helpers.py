@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import numpy_helper
 
 from onnxlint.cli.main import run
@@ -24,6 +25,7 @@ from onnxlint.tables.target import load_target
 SAMPLES = Path(__file__).parents[1] / "models"
 BUT_THE_MASK = {"ignore": ("quantization-risk",)}
 """For a model with a huge mask, which a safe fix keeps."""
+IS_OLD_RUNTIME = onnxruntime.__version__.startswith("1.23.")
 LONG = bool(os.environ.get("ONNXLINT_LONG_TESTS"))
 
 
@@ -108,7 +110,13 @@ def run_model(model, feeds):
 
 def assert_same_results(original, fixed, feeds, share=2e-5):
     """Floats agree within `share` of the output's peak, and everything else exactly."""
-    for expected, actual in zip(run_model(original, feeds), run_model(fixed, feeds), strict=True):
+    try:
+        results = run_model(original, feeds)
+    except Exception as error:
+        if IS_OLD_RUNTIME:
+            pytest.skip(f"this onnxruntime cannot run the original: {error}")
+        raise
+    for expected, actual in zip(results, run_model(fixed, feeds), strict=True):
         assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
         if expected.dtype.kind == "f":
             peak = np.abs(expected[np.isfinite(expected)]).max(initial=0)

@@ -125,5 +125,5 @@ def _read(path: Path, may_be_new: bool) -> list[_Entry]:
         ) from None
     except OSError as error:
         raise OnnxlintError(f"{path}: {first_line(error)}") from error
-    except (ValueError, RecursionError) as error:
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise OnnxlintError(f"{path}: not a baseline: {first_line(error)}") from error

@@ -4,10 +4,14 @@ import os
 import re
 import warnings
 from collections.abc import Collection, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from onnxlint.verify.traps import with_guarded_divisions
+import numpy as np
+from onnx.parser import parse_model
+
+from onnxlint.verify.workarounds import with_centred_norms, with_guarded_divisions
 
 # onnxruntime otherwise refuses a new opset even when it has every operator in the model.
 os.environ.setdefault("ALLOW_RELEASED_ONNX_OPSET_ONLY", "0")
@@ -52,7 +56,10 @@ class Runner:
         self._patience = patience
         if isinstance(model, bytes) and patience is None:
             options.intra_op_num_threads = 1  # Starting threads costs more than a few nodes do.
-        model = with_guarded_divisions(model) if isinstance(model, bytes) else model
+        if isinstance(model, bytes):
+            model = with_guarded_divisions(model)
+            if b"LayerNormalization" in model and _norm_cancels():
+                model = with_centred_norms(model)
         try:
             self._session = onnxruntime.InferenceSession(
                 model, options, providers=["CPUExecutionProvider"], enable_fallback=False
@@ -121,6 +128,21 @@ class Reference:
         except Exception as error:
             raise CannotRun(_reason(error)) from error
         return dict(zip(evaluator.output_names, results, strict=True))
+
+
+@cache
+def _norm_cancels() -> bool:
+    """Whether this onnxruntime's LayerNormalization loses its digits where the mean is large."""
+    import onnxruntime
+
+    model = parse_model("""<ir_version: 8, opset_import: ["" : 17]> g (float[4] x) => (float[4] y)
+        <float[4] scale = {1, 1, 1, 1}> { y = LayerNormalization(x, scale) }""")
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), providers=["CPUExecutionProvider"]
+    )
+    x = np.array([0.25, -1.5, 0.75, 1.25], np.float32)
+    [near], [far] = (session.run(None, {"x": x + offset}) for offset in (0, 1000))
+    return not np.allclose(near, far, atol=1e-3)
 
 
 def _reason(error: Exception) -> str:

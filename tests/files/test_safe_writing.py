@@ -128,7 +128,7 @@ def test_a_disk_that_fills_at_the_last_moment_changes_nothing(call, monkeypatch)
 
     save(chain(), "m.onnx")
     before = contents()
-    monkeypatch.setattr(os, call, refuse)
+    monkeypatch.setattr(Path if call == "replace" else os, call, refuse)
     outcome = cli("fix", "m.onnx", "--in-place", "--external-data", "always")
     assert (outcome.status, contents()) == (2, before)
     assert "No space left" in outcome.err

@@ -132,7 +132,7 @@ def test_a_graph_without_a_name_is_mended():
 
 
 def test_an_stft_as_torch_exports_it_is_mended():
-    body = "y = STFT (x, step, window)"
+    body = "y = STFT <onesided = 1> (x, step, window)"
     model = build("float[1, 64] x => float[1, 13, 9, 2] y", body, step=4, window=(16,))
     assert violations(model) == [("y", "its signal has rank 2, and must have rank 3")]
     assert fix_and_verify(model, "onnx").ops == ["Unsqueeze", "STFT"]

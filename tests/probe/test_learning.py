@@ -15,7 +15,7 @@ from onnxlint.probe.limits import Bound, Example, Limit
 from onnxlint.probe.operators import FAMILIES
 from onnxlint.probe.operators.family import space_of
 
-from helpers import LONG
+from helpers import IS_OLD_RUNTIME, LONG
 
 
 def learn(fails):
@@ -49,7 +49,8 @@ def test_a_stretch_that_was_never_tried_is_not_refused():
 
 def test_random_models_are_valid_and_can_be_measured():
     spaces = {op: space_of(family, OPSETS) for op, family in FAMILIES.items()}
-    assert [op for op, space in spaces.items() if space is None] == []
+    without_kernel = ["GroupNormalization"] if IS_OLD_RUNTIME else []
+    assert [op for op, space in spaces.items() if space is None] == without_kernel
     models = random_models(1, opsets=OPSETS)
     for op, sketch in islice(models, len(FAMILIES) * (40 if LONG else 2)):
         onnx.checker.check_model(sketch.build(), full_check=not sketch.given_feeds())

@@ -1,7 +1,6 @@
-"""Turn an integer division that would end the process into an error of the run.
+"""Mend a model's copy where onnxruntime would crash on it, or compute it badly.
 
-The processor traps on the least integer over -1, and onnxruntime lets that happen. Its older
-releases, which are all that Python 3.10 has, do so for a zero divisor too.
+Python 3.10 has only onnxruntime 1.23, which has more of these faults than later releases.
 """
 
 from collections.abc import Iterator, Mapping
@@ -15,7 +14,30 @@ from onnxlint.files.weights import bodies_of
 from onnxlint.graph.tensor import is_float, is_known_dtype, numpy_dtype
 
 
+def with_centred_norms(model: bytes) -> bytes:
+    """Subtract the mean before each LayerNormalization, whose variance may be E[x²] - E[x]²."""
+    proto = ModelProto.FromString(model)
+    if any(entry.version < 17 for entry in proto.opset_import if not entry.domain):
+        return model
+    for graph in list(_graphs(proto.graph)):
+        for index, node in reversed(list(enumerate(graph.node))):
+            if node.op_type == "LayerNormalization" and not node.domain and len(node.output) == 1:
+                x = node.input[0]
+                y, mean, like, centred = (f"{node.output[0]}/onnxlint/{n}" for n in range(4))
+                first = helper.make_node(node.op_type, node.input, [y, mean])
+                first.attribute.extend(node.attribute)
+                node.input[0] = centred
+                graph.node.insert(index, helper.make_node("Sub", [x, like], [centred]))
+                graph.node.insert(index, helper.make_node("CastLike", [mean, x], [like]))
+                graph.node.insert(index, first)
+    return proto.SerializeToString()
+
+
 def with_guarded_divisions(model: bytes) -> bytes:
+    """Turn an integer division that would end the process into an error of the run.
+
+    The processor traps on the least integer over -1, and older releases let it on a zero too.
+    """
     if b"Div" in model or b"Mod" in model:
         proto = ModelProto.FromString(model)
         with suppress(InferenceError, ValueError):
