@@ -2,6 +2,7 @@
 
 from zoo import convolutional, library
 from zoo.common import liven
+from zoo.held_out import MODELS as HELD_OUT
 
 ZOO = convolutional.MODELS | library.MODELS
-__all__ = ["ZOO", "liven"]
+__all__ = ["HELD_OUT", "ZOO", "liven"]
