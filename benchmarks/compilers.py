@@ -155,8 +155,18 @@ def foresee(session: Session, effects: set[str | None]) -> str:
     return "wrong" if "miscompile" in effects else "npu"
 
 
-def operators(seed: int, number: int, ops: str | None, folder: Path) -> Iterator[Subject]:
-    for op, sketch in islice(random_models(seed, ops.split(",") if ops else None), number):
+def is_ordinary(model: onnx.ModelProto) -> bool:
+    """Whether it takes only float32 tensors of up to four axes, as most layers of networks do."""
+    types = (info.type.tensor_type for info in model.graph.input)
+    return all(t.elem_type == onnx.TensorProto.FLOAT and len(t.shape.dim) <= 4 for t in types)
+
+
+def operators(
+    seed: int, number: int, ops: str | None, ordinary: bool, folder: Path
+) -> Iterator[Subject]:
+    drawn = random_models(seed, ops.split(",") if ops else None)
+    kept = (each for each in drawn if not ordinary or is_ordinary(each[1].build()))
+    for op, sketch in islice(kept, number):
         onnx.save(sketch.build(), path := folder / f"{op}.onnx")
         yield str(sketch), path, {}
 
@@ -201,6 +211,7 @@ def print_table(results: list[dict[str, Outcome]], emulated: bool) -> None:
 @click.option("-O", "given", multiple=True, metavar="KEY=VALUE", help="The target's options.")
 @click.option("--operators", "number", default=500, help="How many single operators.")
 @click.option("--ops", help="Only these operators, with commas between.")
+@click.option("--ordinary", is_flag=True, help="Only operators on float32 of up to four axes.")
 @click.option("--seed", type=int, help="By default a fresh one, which is printed.")
 @click.option("--models/--no-models", "has_models", default=True, help="Judge whole models.")
 @click.option("--rivals/--no-rivals", default=True, help="Run the simplifiers too.")
@@ -212,6 +223,7 @@ def main(
     given: tuple[str, ...],
     number: int,
     ops: str | None,
+    ordinary: bool,
     seed: int | None,
     has_models: bool,
     rivals: bool,
@@ -230,7 +242,10 @@ def main(
         except OnnxlintError as error:
             raise click.ClickException(str(error)) from error
         groups = {
-            f"single operators, seed {seed}": (operators(seed, number, ops, folder), False),
+            f"single operators, seed {seed}": (
+                operators(seed, number, ops, ordinary, folder),
+                False,
+            ),
             "whole models, --unsafe-fixes": (whole_models(names) if has_models else (), True),
         }
         with closing(judge):

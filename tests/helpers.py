@@ -26,6 +26,7 @@ SAMPLES = Path(__file__).parents[1] / "models"
 BUT_THE_MASK = {"ignore": ("quantization-risk",)}
 """For a model with a huge mask, which a safe fix keeps."""
 IS_OLD_RUNTIME = onnxruntime.__version__.startswith("1.23.")
+needs_new_runtime = pytest.mark.skipif(IS_OLD_RUNTIME, reason="onnxruntime 1.23 gets this wrong")
 LONG = bool(os.environ.get("ONNXLINT_LONG_TESTS"))
 
 

@@ -3,7 +3,15 @@
 import numpy as np
 import pytest
 
-from helpers import BUT_THE_MASK, assert_declined, build, fix, fix_and_verify, random_inputs
+from helpers import (
+    BUT_THE_MASK,
+    assert_declined,
+    build,
+    fix,
+    fix_and_verify,
+    needs_new_runtime,
+    random_inputs,
+)
 
 LOWEST = float(np.finfo(np.float32).min)
 INPUTS = "float[4,5,5] x, int64[4,5] mask"
@@ -84,6 +92,7 @@ def test_rows_that_are_masked_entirely_stay_zero(target, scale):
     assert "guard-to-mask" in fixed.rewrites
 
 
+@needs_new_runtime
 @pytest.mark.parametrize("is_causal", [0, 1])
 def test_the_guard_in_the_definition_of_attention_goes(is_causal):
     body = f"""m = Reshape(mask, shape) c = Cast<to=9>(m) keep = And(c, rows)

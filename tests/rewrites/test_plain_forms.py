@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
-from helpers import assert_declined, build, findings, fix, fix_and_verify, random_inputs, run_model
+from helpers import (
+    assert_declined,
+    build,
+    findings,
+    fix,
+    fix_and_verify,
+    needs_new_runtime,
+    random_inputs,
+    run_model,
+)
 
 X = "float[2,3,6,7] x"
 
@@ -36,6 +45,7 @@ def test_is_inf_of_one_sign(negative, positive):
     fixed(model, feeds={"x": np.array([-np.inf, -1, np.nan, 1, np.inf], np.float32)})
 
 
+@needs_new_runtime
 def test_even_lrn_reaches_further_ahead():
     model = build(X, "y = LRN<size=2, alpha=1.0, beta=0.5>(x)")
     x = random_inputs(model)["x"]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from helpers import assert_declined, build, findings, fix_and_verify
+from helpers import assert_declined, build, findings, fix_and_verify, needs_new_runtime
 
 WINDOWS = [
     "kernel_shape = [5, 5], pads = [2, 2, 2, 2]",
@@ -64,6 +64,7 @@ def test_a_padded_pool_as_large_as_its_plane_is_not_left_to_pool_globally():
     assert "AveragePool" not in fix_and_verify(model).ops
 
 
+@needs_new_runtime
 @pytest.mark.parametrize("opset", [17, 19])
 @pytest.mark.parametrize("target", ["tidl", "ascend", "ipu"])
 def test_a_window_far_larger_than_its_plane_is_a_global_pool(target, opset):
