@@ -51,14 +51,16 @@ def test_what_fix_writes_matches_the_original(name, target, tmp_path):
         assert "error" not in severities
     if name in VISION and target.startswith("tidl"):
         partition = result["partition"]
-        assert "warning" not in severities
+        warned = [f["rule"] for f in result["findings"] if f["severity"] == "warning"]
+        assert warned == ["quantization-risk"] * (name == "yolov8n")
         assert (partition["subgraphs"], partition["offloaded"]) == (1, partition["nodes"])
-        assert cli("check", output, "-t", target).status == 0
+        assert cli("check", output, "-t", target, "--ignore", "quantization-risk").status == 0
 
 
 def test_in_minilm_only_the_embeddings_stay_on_the_cpu(tmp_path):
     result, _ = run_fix("minilm", "tidl", tmp_path)
-    assert {f["op_type"] for f in result["findings"] if f["severity"] != "advice"} == {"Gather"}
+    left = {(f["rule"], f["op_type"]) for f in result["findings"] if f["severity"] != "advice"}
+    assert left == {("op-constraint", "Gather"), ("quantization-risk", "Add")}
     assert result["partition"]["nodes"] - result["partition"]["offloaded"] == 2
 
 
@@ -81,3 +83,10 @@ def test_the_classic_networks(path, tmp_path):
     assert outcome.status in (0, 1), outcome.err
     original = onnx.load(path)
     assert_same_results(original, tmp_path / "fixed.onnx", random_inputs(original), share=1e-3)
+
+
+def test_the_mask_of_minilm_shrinks_no_further_than_its_scores_allow(tmp_path):
+    arguments = "-t", "tidl", "--unsafe-fixes", "--format", "json", "-o", tmp_path / "fixed.onnx"
+    fix = cli("fix", fetch("minilm"), *flags("minilm"), *arguments).json["results"][0]["fix"]
+    assert [a["detail"] for a in fix["applied"] if a["rewrite"] == "shrink-mask"] == ["-60"]
+    assert (fix["verification"]["status"], fix["skipped"]) == ("passed", [])

@@ -10,6 +10,7 @@ from onnxlint.files.payload import Array
 from onnxlint.graph import patterns
 from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.patterns import Either, Op, Var, holds_number
+from onnxlint.graph.values.stored import small_contents
 from onnxlint.tables.conditions import LimitTest, Options, limit_tests
 from onnxlint.tables.schema import Pattern
 
@@ -86,15 +87,15 @@ def unpaired(value: Value) -> Value:
 
 def dequantized(value: Value) -> Array | None:
     """The floats that a small constant stands for, if it is quantized with one scale."""
-    if (source := unpaired(value)) is not value and source.is_readable:
-        return source.array().copy()
+    if (source := unpaired(value)) is not value and (array := small_contents(source)) is not None:
+        return array.copy()
     node = value.made_by("DequantizeLinear")
-    if node is None or not all(part.is_readable for part in node.inputs if part):
+    parts = [small_contents(part) for part in node.inputs if part] if node else []
+    arrays = [array for array in parts if array is not None]
+    if not 1 < len(arrays) == len(parts) or any(array.size != 1 for array in arrays[1:]):
         return None
-    stored, scale, zero = node.inputs[0].array(), node.inputs[1].array(), node.input(2)
-    if scale.size != 1:
-        return None
-    steps = stored.astype(np.float64) - (float(zero.array().item()) if zero else 0)
+    stored, scale, *zero = arrays
+    steps = stored.astype(np.float64) - (float(zero[0].item()) if zero else 0)
     return np.array(steps * scale.item(), scale.dtype)
 
 

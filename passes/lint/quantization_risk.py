@@ -33,6 +33,8 @@ def _check(rule: QuantizationRisk, analysis: Analysis) -> Iterator[Problem]:
     arithmetic = arithmetic_of(analysis.target, analysis.model.graph)
     if arithmetic is None or not arithmetic.is_integer:
         return
+    if any(violation.repair is None for violation in analysis.model.violations):
+        return  # Such as a cycle.
     wide = analysis.target.options.get((rule.wide_tensors or "").removeprefix("option:")) or ()
     scales = Scales(analysis, arithmetic, wide, rule.widening)
     losses: dict[Node, Loss] = {}

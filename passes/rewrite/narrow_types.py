@@ -70,13 +70,13 @@ def shrink_mask(fixer: Fixer, problems: list[Problem]) -> None:
                 )
             try:
                 if abs(own[0].number) > size:
-                    _shrink(fixer, own, size, needs_gap=not is_half)
+                    _shrink(fixer, own, size, is_half)
                     done.add(constant)
             except Declined as refusal:
                 fixer.journal.obstacles[problem.place] = str(refusal)
 
 
-def _shrink(fixer: Fixer, masks: list[Mask], size: float, needs_gap: bool) -> None:
+def _shrink(fixer: Fixer, masks: list[Mask], size: float, is_half: bool) -> None:
     constant, sign = masks[0].constant, math.copysign(1, masks[0].number)
     if source := constant.made_by("ConstantOfShape") if constant.data is None else None:
         entries, fill = [source], np.full(1, sign * size, numpy_dtype(constant.dtype))
@@ -89,12 +89,13 @@ def _shrink(fixer: Fixer, masks: list[Mask], size: float, needs_gap: bool) -> No
         entries = list(dict.fromkeys(mask.entry for mask in masks))
         if any(node not in node.graph for node in entries):
             return  # Another of its constants has just been shrunk; the next round comes back.
-        drafts = list(_clipped(fixer, constant, entries, sign * size, needs_gap))
+        drafts = list(_clipped(fixer, constant, entries, sign * size, needs_gap=not is_half))
     flow = flow_of(entries)
     if flow.leak is not None:
         raise Declined(f"'{flow.leak.name}' holds the mask, and goes elsewhere than to a Softmax")
-    for node, bound in flow.bounds:
-        drafts += _clipped(fixer, bound, [node], sign * size, needs_gap=False)
+    for node, bound in flow.bounds.items():
+        if is_half or node.op == "Equal":  # A floor under the scores widens no integer's range.
+            drafts += _clipped(fixer, bound, [node], sign * size, needs_gap=False)
     _require_flag(fixer, _SHRINK, "a row that is masked entirely gets other weights")
     # A draft is meant to differ here, so only the whole model can be compared.
     for draft in drafts:

@@ -47,7 +47,6 @@ def test_a_mask_shrinks_to_what_the_type_holds(mask, target, options, size):
         ("a = Add(x, causal) y = Softmax(a)", 0.0, 30),
         (f"{PRODUCT} both = Add(bias, causal) a = Add(x, both) y = Softmax(a)", -1e9, 30),
         (f"{PRODUCT} a = Add(x, bias) s = Div(a, two) y = Softmax(s)", -1e9, 60),
-        (f"{PRODUCT} a = Add(x, bias) s = Max(a, c) y = Softmax(s)", -1e9, 30),
         ("open = Cast<to=9>(m) a = Where(open, x, c) y = Softmax(a)", -1e4, 30),
     ],
 )
@@ -132,3 +131,15 @@ def test_the_mask_of_an_attention_operator():
     mask = np.maximum(CAUSAL, -3e38)
     model = build("float[1,2,8,8] x", "y = Attention(x, x, x, c)", opset=23, ir=10, c=mask)
     assert lowest(fix_and_verify(model, "qnn", unsafe_fixes=True).model) == -1e4
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "a = Add(x, bias) s = Max(a, c) y = Softmax(s)",
+        "e = Equal(bias, c) w = Where(e, bias, zero) a = Add(x, w) y = Softmax(a)",
+    ],
+)
+def test_a_constant_that_the_mask_is_held_against_shrinks_with_it(rest):
+    model = masked(f"{PRODUCT} {rest}")
+    assert lowest(fix_and_verify(model, "ascend", feeds=FEEDS, unsafe_fixes=True).model) == -1e4

@@ -121,8 +121,8 @@ class Flow(NamedTuple):
     """The tensors that hold it."""
     readers: list[Node]
     """The Softmax and Attention nodes at which it ends."""
-    bounds: list[tuple[Node, Value]]
-    """The nodes that hold it against a large constant, each with that constant."""
+    bounds: dict[Node, Value]
+    """The nodes that hold it against a large negative constant, and that constant."""
     inputs: set[Value]
     """The model's inputs that say where it applies."""
     leak: Value | None
@@ -132,7 +132,7 @@ class Flow(NamedTuple):
 def flow_of(entries: list[Node]) -> Flow:
     readers = list(filter(scores_of, entries))
     nodes = [node for node in entries if node not in readers]
-    seen, bounds, leak = set(nodes), list[tuple[Node, Value]](), None
+    seen, bounds, leak = set(nodes), dict[Node, Value](), None
     for value in (value for node in nodes for value in node.outputs):
         leak = value if value.is_output else leak
         for node in value.consumers:
@@ -141,7 +141,7 @@ def flow_of(entries: list[Node]) -> Flow:
                 continue
             constants = [other for other in node.inputs if other.data is not None]
             if node.op in ("Equal", *_BOUNDING_OPS):
-                bounds += ((node, c) for c in constants if _SMALLEST < abs(_farthest(c)) < INF)
+                bounds |= {node: c for c in constants if _SMALLEST < -_farthest(c) < INF}
             is_test = (node.op == "Equal" and constants) or node.op in ("IsInf", "Shape", "Size")
             if is_test or (node.op == "Cast" and node.output.dtype == TensorProto.BOOL):
                 continue
@@ -155,7 +155,7 @@ def flow_of(entries: list[Node]) -> Flow:
     flags = (flag for node in nodes for flag in switches(node, ABSENT) if flag not in values)
     gate = _gate(flags, lambda value: value not in values)
     inputs = {value for value in gate if value.is_input and not _is_data(value)}
-    return Flow(values, readers, list(dict.fromkeys(bounds)), inputs, leak)
+    return Flow(values, readers, bounds, inputs, leak)
 
 
 def _is_data(value: Value) -> bool:
