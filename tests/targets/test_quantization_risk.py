@@ -6,7 +6,9 @@ import shlex
 import numpy as np
 import pytest
 
-from helpers import build, check, cli, fix, save
+from onnxlint.extend import facts_of
+
+from helpers import build, check, cli, fix, open_session, save
 
 X = "float[1,4,8] x, float[1,4,8] z"
 SCORES = "scores = Sigmoid(z)"
@@ -175,3 +177,12 @@ def test_pixels_are_no_indices(dtype):
 def test_a_sentinel_is_reported_where_it_enters():
     body = "a = Add(x, c) b = Sub(a, z) y = Add(b, z)"
     assert summary(build(X, body, c=[0.0, -1e9] * 4)) == [("warning", "a", "ranges")]
+
+
+def test_a_mask_that_folds_to_zeros_is_none_after_the_fix():
+    body = "e = Expand(open, shape) bias = Where(e, zero, c) a = Add(x, bias) y = Softmax(a)"
+    constants = {"open": np.ones(200, bool), "shape": [200, 200], "zero": 0.0, "c": -3e38}
+    session = open_session(build("float[1,200,200] x", body, **constants))
+    facts_of(session.analysis.nodes[1].output)  # Loose, and it outlasts the folding.
+    session.rewrite()
+    assert session.problems() == []

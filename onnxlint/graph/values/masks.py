@@ -70,7 +70,8 @@ def _masks_of(reader: Node, numbers: dict[Value, float]) -> Iterator[Mask]:
 
 def constant_facts(value: Value) -> ValueFacts | None:
     """Unlike `facts_of`, exact for a large computed constant too, or None if that is dear."""
-    if (data := value.data) is None or data.cheap or value.is_constant:
+    is_read = value.is_constant and value.first_producer is None
+    if (data := value.data) is None or data.cheap or is_read:
         return facts_of(value)
     array = None if data.is_deferred else contents(value)
     return None if array is None else of_array(array, value.dtype)
@@ -141,7 +142,7 @@ def flow_of(entries: list[Node]) -> Flow:
                 continue
             constants = [other for other in node.inputs if other.data is not None]
             if node.op in ("Equal", *_BOUNDING_OPS):
-                bounds |= {node: c for c in constants if _SMALLEST < -_farthest(c) < INF}
+                bounds.update((node, c) for c in constants if _SMALLEST < -_farthest(c) < INF)
             is_test = (node.op == "Equal" and constants) or node.op in ("IsInf", "Shape", "Size")
             if is_test or (node.op == "Cast" and node.output.dtype == TensorProto.BOOL):
                 continue
