@@ -9,7 +9,7 @@ from onnxlint.graph.operands import softmax_span
 from onnxlint.graph.values.facts import largest
 
 from .arithmetic import negate
-from .layout import on_axis, require_float
+from .layout import on_axis, require_float, resized
 from .sums import in_stages
 
 # Runtimes compute a Sigmoid to seven decimals, so its tails have few digits.
@@ -33,8 +33,8 @@ def exp_as_odds(node: Node, b: Builder) -> Value:
     plane = (x.size // x.dims[-1], x.dims[-1]) if x.rank and x.size else (1, x.size)
     # Before opset 13 a Softmax spans every axis from its own on.
     axis, shape = (1, (1, 1, *plane)) if b.opset >= 13 else (3, (1, *plane, 1))
-    view = b.reshape(x, shape)
-    pair = b.Concat(b.Mul(view, 0.5), b.Mul(view, -0.5), axis=axis)
+    halves = b.reshape(b.constant((0.5, -0.5), x.dtype), resized((1, 1, 1, 1), axis, 2))
+    pair = b.Mul(b.reshape(x, shape), halves)
     shares = b.trust(b.Softmax(pair, axis=axis))
     odds = b.trust(b.Div(b.slice(shares, axis, 0, 1), b.slice(shares, axis, 1, 2)))
     return b.reshape(odds, x.dims)
