@@ -4,7 +4,7 @@ from onnxlint.extend import Builder, Declined, Inapplicable, Node, Value, rewrit
 from onnxlint.graph import operands
 
 
-def _does_nothing(node: Node) -> bool:
+def _does_nothing(node: Node, b: Builder) -> bool:
     x = node.inputs[0]
     match node.op:
         case "Dropout":
@@ -22,6 +22,9 @@ def _does_nothing(node: Node) -> bool:
             return not any(map(any, operands.pad_amounts(node)))
         case "Slice":
             return all(r == range(x.dim(a)) for a, r in operands.slice_ranges(node).items())
+        case "CumSum":
+            b.ignore("reverse")
+            return x.dim(node.inputs[1].array().item()) == 1 and not node.param("exclusive")
         case "Expand" | "Tile":
             return x.dims == node.output.dims
     return True
@@ -30,14 +33,14 @@ def _does_nothing(node: Node) -> bool:
 _CANDIDATES = "Identity Dropout Cast CastLike Sum Mean Max Min Concat Resize Upsample Pad Slice"
 
 
-@rewrite("remove-no-op", *_CANDIDATES.split(), "Expand", "Tile")
+@rewrite("remove-no-op", *_CANDIDATES.split(), "Expand", "Tile", "CumSum")
 def remove_no_op(node: Node, b: Builder) -> Value:
     """Remove an Identity, a Dropout, a Cast to the same type, a Resize by 1, and their like.
 
     Where the node alone joins a graph input to an output, a Reshape takes its place.
     """
     x = node.inputs[0]
-    if not _does_nothing(node):
+    if not _does_nothing(node, b):
         raise Inapplicable("it changes its input")
     if b.choose((False, True)):
         return b.Reshape(x, shape=x.dims)

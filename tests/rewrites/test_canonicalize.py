@@ -63,3 +63,8 @@ def test_sequences_of_several_lengths_are_not_reversed():
     body = 'y = LSTM <hidden_size = 2, direction = "reverse"> (x, w, r, b, n, h)'
     constants = LSTM | {"b": (1, 16), "h": (1, 3, 2), "n": np.array([1, 2, 2], np.int32)}
     assert_declined(build(X, body, 13, **constants), "differ in length", "ipu")
+
+
+def test_a_cumsum_of_one_entry_is_no_product_with_one():
+    model = build("float[1, 1, 7, 8] x", "y = CumSum <reverse = 1> (x, axis)", axis=0)
+    assert "remove-no-op" in fix_and_verify(model, "qnn").rewrites
