@@ -2,7 +2,7 @@
 
 import pytest
 
-from helpers import build, check, fix_and_verify
+from helpers import build, check, fix_and_verify, needs_new_runtime
 
 X = "float[1, 4, 8, 8] x"
 
@@ -29,6 +29,7 @@ def test_where_the_model_needs_opset_18_the_reduction_is_rewritten(opset):
     assert "ReduceMean" not in fixed.ops and fixed.model.opset_import[0].version == 18
 
 
+@needs_new_runtime
 @pytest.mark.parametrize(
     ("attributes", "image", "block", "blocks"),
     [

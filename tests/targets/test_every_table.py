@@ -13,7 +13,7 @@ from onnxlint.registry import registry
 from onnxlint.tables.files import target_folders
 from onnxlint.tables.target import load_table
 
-from helpers import build, check, releases_of
+from helpers import build, check, needs_new_runtime, releases_of
 
 TARGETS = [release for name in target_folders() for release in releases_of(name)]
 
@@ -35,6 +35,7 @@ def test_advice_on_speed_is_not_called_a_constraint(target):
     assert [name for name, rule in slow.items() if rule in (None, "op-constraint")] == []
 
 
+@needs_new_runtime
 def test_every_measure_is_used():
     files = (path for folder in target_folders().values() for path in Path(folder).rglob("*.toml"))
     files = (path for path in files if path.stem not in ("cases", "record"))
