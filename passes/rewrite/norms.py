@@ -140,6 +140,19 @@ def expand_rms_norm(node: Node, b: Builder) -> Value:
     return b.Mul(b.Div(x, b.Sqrt(b.Add(squares, node.param("epsilon")))), scale)
 
 
+@rewrite("expand-mean-variance-norm", "MeanVarianceNormalization", fidelity=Fidelity.ROUNDING)
+def expand_mean_variance_norm(node: Node, b: Builder) -> Value:
+    """Divide by the deviation of the centred values.
+
+    Like onnxruntime, it leaves out the 1e-9 that ONNX's definition adds to the deviation.
+    """
+    x, axes = node.inputs[0], node.param("axes")
+    _require_range(x)
+    centred = b.Sub(x, b.ReduceMean(x, axes=axes, keepdims=1))
+    deviation = b.Sqrt(b.ReduceMean(b.Mul(centred, centred), axes=axes, keepdims=1))
+    return b.trust(b.Div(centred, b.Add(deviation, smallest_normal(x.dtype))))
+
+
 @rewrite("expand-lp-norm", "LpNormalization", fidelity=Fidelity.ROUNDING)
 def expand_lp_norm(node: Node, b: Builder) -> Value:
     """Divide by the norm, held above zero so that a zero vector stays zero.

@@ -144,3 +144,9 @@ def test_the_attention_operator(attributes):
 def test_a_constant_mask_over_a_possibly_infinite_value_is_declined():
     model = build("float[4, 4] x", "y = Where (c, x, zero)", c=CAUSAL == 0, zero=0.0)
     assert "may be infinite" in check(model).findings[0].obstacle
+
+
+@pytest.mark.parametrize("axes", ["", "<axes = [2, 3]>"])
+def test_a_mean_variance_norm(axes):
+    body = f"y = MeanVarianceNormalization {axes} (x)"
+    assert "expand-mean-variance-norm" in fix_and_verify(build("float[2,8,5,16] x", body)).rewrites
