@@ -17,7 +17,7 @@ install: $(VENV)/.tools
 test: install
 	$(BIN)/pytest -q -n auto
 
-# Random graphs, onnx's node tests, the browser, and sweeps of the commonest layers.
+# Random graphs, onnx's node tests, the browser, every example, and sweeps of the commonest layers.
 test-slow: install
 	$(BIN)/pytest -q -n auto -m slow
 

@@ -39,6 +39,7 @@ from onnxlint.verify.trials import OTHER_SHAPE, Trial, size_operands
 # A result this small can lie near zero by chance, so noise is drawn more often.
 _FEW_VALUES = 64
 _EXTRA_DRAWS = 6
+_SMALL_INTEGERS, _SWEEP = range(-12, 13), Regime("small integers")
 _SMALL_SIZES_FIRST = (*OPEN_SIZES[1:], OPEN_SIZES[0])
 # A draft with more elements, where a hundred MACs count as one, gets its corners side by side.
 _LARGE = 1 << 18
@@ -174,6 +175,11 @@ class DraftComparison:
                 with suppress(CannotRun):
                     others = [other for other in sampler.values if other is not value]
                     yield self._trial(replace(sampler, plain=others), INFINITE_MASK, 0)
+        # A few indices from a wide range would seldom meet any one case.
+        has_few = any(not is_float(v.dtype) and v.is_static and v.size < _FEW_VALUES for v in free)
+        for number in _SMALL_INTEGERS if has_few and self._size <= _LARGE else ():
+            with suppress(CannotRun):
+                yield self._trial(replace(sampler, integers=(number, number + 1)), _SWEEP, 0)
         for sizes in () if all(v.is_static for v in sampler.values) else OTHER_SIZES[1:3]:
             with suppress(CannotRun):
                 yield self._trial(replace(sampler, sizes=sizes), OTHER_SHAPE, 0)

@@ -156,7 +156,8 @@ class Sampler:
             choices = wide, wide >> shifts, np.array(low, kind), np.array(high, kind)
             return np.asarray(np.choose(rng.choice(4, shape, p=(0.3, 0.5, 0.1, 0.1)), choices))
         low, high = (0, 2) if dtype == TensorProto.BOOL else self.integers
-        values = np.asarray(rng.integers(max(low, 0) if kind.kind == "u" else low, high, shape))
+        low = max(low, 0) if kind.kind == "u" else low
+        values = np.asarray(rng.integers(low, max(high, low + 1), shape))
         return values.astype(kind)
 
 

@@ -37,6 +37,7 @@ def test_a_rule_finds_its_example(name):
     assert name in demonstrate(examples().rules[name]).rules
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REWRITES)
 def test_a_rewrite_fixes_its_example(name, tmp_path):
     assert all_rewrites()[name].explanation

@@ -76,6 +76,7 @@ def test_a_row_passes_one_model_and_stops_the_other(spec, case):
         assert case.row in broken_rows(open_model(spec, specimen), case.op), specimen
 
 
+@pytest.mark.slow
 @each(
     (spec, case)
     for name in target_folders()
