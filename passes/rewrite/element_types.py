@@ -57,8 +57,8 @@ def pick_in_another_type(node: Node, b: Builder) -> list[Value]:
     new = b.choose([t for t in _REACH if t != old and all(_fits(value, t) for value in data)])
     for index in positions:
         inputs[index] = b.Cast(inputs[index], to=new)
-    first, *others = with_attributes(node, b, *inputs)
-    return [b.Cast(first, to=old) if first.dtype != node.output.dtype else first, *others]
+    results = zip(with_attributes(node, b, *inputs), node.outputs, strict=False)
+    return [b.Cast(y, to=old) if y and y.dtype != was.dtype else y for y, was in results]
 
 
 @rewrite("integer-activation", "Relu", "Sign")

@@ -38,12 +38,19 @@ def is_defined(model, feeds):
     opened.graph.output.extend(model.graph.value_info)
     names = [info.name for info in opened.graph.output]
     tensors = feeds | dict(zip(names, session_of(opened).run(None, feeds), strict=True))
+    if any(
+        x.dtype == np.int32 and np.isin(x, (-(2**31), 2**31 - 1)).any() for x in tensors.values()
+    ):
+        return False  # onnxruntime saturates some integers that overflow, and wraps others.
+    stored = {t.name: onnx.numpy_helper.to_array(t) for t in model.graph.initializer}
     for node in model.graph.node:
         op, operands = node.op_type, [tensors[name] for name in node.input if name in tensors]
         if not operands or operands[0].dtype.kind != "f":
             continue
         x, result = operands[0].astype(np.float64), tensors[node.output[0]]
-        if any(name in op for name in ("Max", "Min", "Hardmax")):
+        if op == "Pow" and node.input[1] in tensors and np.min(stored.get(node.input[0], x)) < 0:
+            is_open = True  # The last digit decides whether the exponent is whole.
+        elif any(name in op for name in ("Max", "Min", "Hardmax", "Clip")):
             is_open = any(not np.isfinite(operand).all() for operand in operands)
         elif op in ("Div", "Reciprocal", "Pow"):  # The sign of a zero decides an infinity's.
             is_open = np.isinf(result).any() and any(np.signbit(z[z == 0]).any() for z in operands)
