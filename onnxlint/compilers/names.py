@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
-from onnx import GraphProto, ModelProto, NodeProto, defs
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, defs
 
 from onnxlint.graph.ir import text
 
@@ -60,12 +60,13 @@ def tag_names(model: ModelProto, first: int = 0) -> dict[str, str]:
 
 @cache
 def _spelled_with(op: str) -> set[str]:
-    """The operator, and those of the function by which ONNX defines it."""
-    has_body = defs.has(op) and defs.get_schema(op).has_function  # type: ignore[attr-defined]
-    return {
-        op,
-        *(node.op_type for node in (defs.get_schema(op).function_body.node if has_body else ())),
-    }
+    """The operator, and those of the functions by which any opset defines it."""
+    ops = {op}
+    for schema in defs.get_all_schemas_with_history():
+        for version in schema.function_opset_versions if schema.name == op else ():  # type: ignore[attr-defined]
+            body = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
+            ops.update(node.op_type for node in FunctionProto.FromString(body).node)
+    return ops
 
 
 class NodeIndex:

@@ -123,4 +123,12 @@ def test_a_table_agrees_with_the_record_of_its_compiler(name):
 @pytest.mark.compilers
 @pytest.mark.parametrize("name", MEASURED)
 def test_the_record_is_what_the_compiler_says(name):
-    assert record.measure(name) == record.read_record(name)
+    (compiler, seen), (recorded_by, recorded) = record.measure(name), record.read_record(name)
+    assert (compiler, seen.keys()) == (recorded_by, recorded.keys())
+    # An emulator that reads stale memory is right on one run and wrong on the next. The table must
+    # call such a model doubtful, and so agree with both.
+    assert list(record.disagreements(name, seen)) == []
+    for key, outcomes in seen.items():
+        for setup, outcome in outcomes.items():
+            pair = {outcome, recorded[key][setup]}
+            assert len(pair) == 1 or pair == {"right", "wrong"}, (key, setup)
