@@ -54,6 +54,8 @@ class Rule(Generic[Settings]):
         """Whether it finds no fault, but a way to live with others. It cannot make a fix worse."""
         self.check_node: Callable[[Node, Settings, Analysis], Iterable[Problem]] | None = None
         self.check_model: Callable[[Settings, Analysis], Iterable[Problem]] | None = None
+        self.judges_nodes_if: Callable[[Target], object] | None = None
+        """Spares `check_node` for a target on which it could find nothing."""
         _add(_REGISTRY.rules, "rule", name, self)
 
     def on_node(self, check: Callable[[Node, Settings, Analysis], Iterable[Problem]]) -> None:
@@ -111,6 +113,10 @@ class Rewrite:
     last_resort: bool = False
     priority: int = 0
     """A legal draft of a higher priority wins, whatever the others would cost."""
+    when: Callable[[Node], object] | None = None
+    """A quick test of whether it is about a node at all."""
+    keeps_op: bool = False
+    """Whether it only reshapes operands, which is no help where the target lacks the operator."""
 
     @property
     def explanation(self) -> str:
@@ -239,13 +245,17 @@ def rewrite(
     stage: Stage = Stage.LOWER,
     last_resort: bool = False,
     priority: int = 0,
+    when: Callable[[Node], object] | None = None,
+    keeps_op: bool = False,
 ) -> Callable[[_Function], _Function]:
     """Register `build(node, b)`, which returns the node's new outputs or raises Declined."""
     return _registering(
         _REGISTRY.rewrites,
         "rewrite",
         name,
-        lambda build: Rewrite(name, ops, build, fidelity, stage, last_resort, priority),
+        lambda build: Rewrite(
+            name, ops, build, fidelity, stage, last_resort, priority, when, keeps_op
+        ),
     )
 
 

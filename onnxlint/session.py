@@ -1,6 +1,6 @@
 """One model opened for one target: the steps that `check` and `fix` share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from onnx import ModelProto
 
 from onnxlint.checking.analysis import Analysis, Placement
 from onnxlint.checking.diagram import diagram_of, terminals_of
-from onnxlint.checking.findings import Findings
+from onnxlint.checking.findings import Findings, revised
 from onnxlint.checking.optimizers import onnxruntime_notes, simplify_notes
 from onnxlint.checking.problem import Problem
 from onnxlint.checking.releases import release_notes
@@ -169,7 +169,7 @@ class Session:
             )
         if problems:
             sites = {node: site for site, node in enumerate(self.file_nodes)}
-            fate = self.fates(self._rewrite())
+            fate = self.fates(self._rewrite(), {problem.rule for problem in problems})
             # The rewrites may have started again, on a model whose nodes are other objects.
             origins = (p.node and self.file_nodes[sites[p.node]] for p in problems)
             judged = zip(problems, map(fate, findings, origins), strict=True)
@@ -178,16 +178,18 @@ class Session:
             result, findings=findings, notes=[*result.notes, *simplify_notes(self.analysis)]
         )
 
-    def fates(self, journal: Journal) -> Callable[[Finding, Node | None], Finding]:
+    def fates(
+        self, journal: Journal, rules: Iterable[str] | None = None
+    ) -> Callable[[Finding, Node | None], Finding]:
         """After `rewrite`: a function that tells a finding, at a node of the file, how it fared."""
-        left = {problem.identity for problem in self.analysis.plain_problems()}
+        left = {problem.identity for problem in self.analysis.plain_problems(rules)}
 
         def fate(finding: Finding, origin: Node | None) -> Finding:
             if (finding.rule, finding.check, origin) in left:
-                return replace(
+                return revised(
                     finding, obstacle=journal.obstacle(finding.rule, origin, self.target)
                 )
-            return replace(finding, fixable=True, rewrite=journal.remedy(finding.rule, origin))
+            return revised(finding, fixable=True, rewrite=journal.remedy(finding.rule, origin))
 
         return fate
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 
 from onnxlint.checking.overrides import PlacementOverrides
 from onnxlint.checking.problem import Problem, severity_of
@@ -10,11 +11,11 @@ from onnxlint.graph.folding import folds_away
 from onnxlint.graph.ir import Node
 from onnxlint.graph.model import Model
 from onnxlint.registry import registry
-from onnxlint.tables.patterns import CompiledPattern
 from onnxlint.tables.schema import Effect, Fact
 from onnxlint.tables.target import Target
 
 _REFUSALS = ("fallback", "reject")
+_DOUBTS = (*_REFUSALS, "unverified")
 
 
 @dataclass
@@ -39,7 +40,11 @@ class Analysis:
         self.overrides = PlacementOverrides(override(model) for override in target.overriders)
         rules = [(registry().rules[name], settings) for name, settings in target.rules.items()]
         rules.sort(key=lambda entry: entry[0].yields)
-        self._node_checks = [(rule, rule.check_node, s) for rule, s in rules if rule.check_node]
+        self._node_checks = [
+            (rule, rule.check_node, settings)
+            for rule, settings in rules
+            if rule.check_node and (rule.judges_nodes_if is None or rule.judges_nodes_if(target))
+        ]
         self._verdicts: dict[Node, list[Problem]] = {}
         self._later: dict[Target, Analysis] = {}
         self._model_problems: dict[str, list[Problem]] = {}
@@ -88,22 +93,22 @@ class Analysis:
         for rule, check, settings in self._node_checks:
             if problems and rule.yields and not all(problem.muted for problem in problems):
                 break
-            found = [*check(node, settings, self)]
-            if found and rule.waived_when_fused:
-                for pattern in self.target.patterns_with(node.op):
-                    if pattern.around(node):
-                        found = self._when_fused(found, pattern)
-                        break
-            problems += found
+            if found := [*check(node, settings, self)]:
+                problems += self._unless_fused(node, found) if rule.waived_when_fused else found
         return problems
 
-    def _when_fused(self, problems: list[Problem], pattern: CompiledPattern) -> list[Problem]:
+    def _unless_fused(self, node: Node, problems: list[Problem]) -> list[Problem]:
         """A pattern clears its nodes, unless its row has an effect, which then takes over."""
+        for pattern in self.target.patterns_with(node.op):
+            if pattern.around(node):
+                break
+        else:
+            return problems
         refusal = next((problem for problem in problems if problem.effect in _REFUSALS), None)
         if refusal is None or (effect := pattern.fact.effect) is None:
             return []
         message = f"{effect}: it is taken only as part of the {pattern.name} pattern"
-        rule, help, node = refusal.rule, refusal.help, refusal.node
+        rule, help = refusal.rule, refusal.help
         return [self.problem(rule, pattern.fact, message, help, node, key=pattern.name)]
 
     def verdict(self, node: Node) -> list[Problem]:
@@ -119,7 +124,8 @@ class Analysis:
     def falls_back(self, node: Node) -> bool:
         if node.violations or self.overrides.denies(node):
             return True
-        return "fallback" in [problem.effect for problem in self.verdict(node)]
+        problems = self.verdict(node)
+        return bool(problems) and "fallback" in [problem.effect for problem in problems]
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -143,9 +149,9 @@ class Analysis:
         """All problems, worded for a report."""
         return [p if p.node else self._noting_release(p) for p in self._collect(self._reported)]
 
-    def plain_problems(self) -> list[Problem]:
-        """The same, without asking what later releases would say."""
-        return self._collect(self.verdict)
+    def plain_problems(self, rules: Iterable[str] | None = None) -> list[Problem]:
+        """The same, without asking later releases. Of the whole model's, only those of `rules`."""
+        return self._collect(self.verdict, rules)
 
     def faults(self) -> list[Problem]:
         """The same, without the suggestions, which are slow to work out."""
@@ -156,16 +162,17 @@ class Analysis:
         self, of_node: Callable[[Node], list[Problem]], rules: Iterable[str] | None = None
     ) -> list[Problem]:
         found = [p for rule in rules or self.target.rules for p in self.model_problems(rule)]
-        found += (problem for node in self.nodes for problem in of_node(node))
+        found += chain.from_iterable(map(of_node, self.nodes))
         return [problem for problem in found if not problem.muted]
 
     def _reported(self, node: Node) -> list[Problem]:
         """The node's problems, each noting the first later release that accepts the node."""
         if not (problems := self.verdict(node)):
             return problems
-        lifted = [p for p in problems if p.effect in (*_REFUSALS, "unverified") and not p.muted]
         # That nobody has reported a failure for a later release does not show that it is mended.
-        lifted = [p for p in lifted if p.evidence != "reported"]
+        lifted = [
+            p for p in problems if not p.muted and p.effect in _DOUBTS and p.evidence != "reported"
+        ]
         if not lifted or folds_away(node) or not (news := self._later_acceptance(node)):
             return problems
         return [_with_news(p, *news) if p in lifted else p for p in problems]

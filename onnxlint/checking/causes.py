@@ -23,7 +23,7 @@ class Causes:
             return problem.cause
         # Folding does not mend what a check of the whole model finds, such as a repeated name.
         kind = problem.rule, problem.key
-        if not any((p.rule, p.key) == kind for p in self._analysis.verdict(node)):
+        if kind not in [(p.rule, p.key) for p in self._analysis.verdict(node)]:
             return None
         if is_fused_by_onnxruntime(node):
             return "onnxruntime"

@@ -1,6 +1,6 @@
 """Turn problems, which point into a graph, into findings, which are plain data."""
 
-from dataclasses import replace
+from collections.abc import Iterable
 from functools import cached_property
 
 from onnxlint.checking.analysis import Analysis
@@ -27,7 +27,6 @@ class Findings:
             self.later_releases.append(problem.lifted_in)
         if node and effect in ("slow", "unverified") and outermost(node) in self._on_cpu:
             effect = None  # Both speak of a node on the accelerator.
-        subjects = ([node] if node else problem.concerns) if self._positions else ()
         finding = Finding(
             problem.rule,
             severity,
@@ -44,11 +43,14 @@ class Findings:
             effect_kind=effect,
             cause=self._causes.of(problem),
             flag=problem.flag,
-            drawn_at=tuple(
-                self._positions[top] for top in map(outermost, subjects) if top in self._positions
-            ),
+            drawn_at=self._drawn_at([node] if node else problem.concerns)
+            if self._positions
+            else (),
         )
         return located(finding, found) if node and any(found := provenance(node)) else finding
+
+    def _drawn_at(self, nodes: Iterable[Node]) -> tuple[int, ...]:
+        return tuple(self._positions[n] for n in map(outermost, nodes) if n in self._positions)
 
     @cached_property
     def _on_cpu(self) -> set[Node]:
@@ -56,9 +58,16 @@ class Findings:
         return set(placement.nodes).difference(*placement.subgraphs) if placement else set()
 
 
+def revised(finding: Finding, **changes: object) -> Finding:
+    """As `dataclasses.replace`, which is slow over so many fields."""
+    copy = object.__new__(Finding)
+    vars(copy).update(vars(finding), **changes)
+    return copy
+
+
 def located(finding: Finding, where: Provenance) -> Finding:
     user, inner, module = where
-    return replace(
+    return revised(
         finding,
         location=user.location if user else None,
         code=user.code or None if user else None,
@@ -69,5 +78,5 @@ def located(finding: Finding, where: Provenance) -> Finding:
 
 
 def _shapes(node: Node) -> str:
-    sides = ([value.type_text for value in side if value] for side in (node.inputs, node.outputs))
-    return " -> ".join(listing(side, 3) for side in sides).strip()
+    inputs, outputs = ([v.type_text for v in side if v] for side in (node.inputs, node.outputs))
+    return f"{listing(inputs, 3)} -> {listing(outputs, 3)}".strip()

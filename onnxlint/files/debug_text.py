@@ -9,6 +9,8 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 
 KEPT_LINES = "onnxlint/1 "
 """Begins the line of a node's doc string that says where it came from. That is no debug text."""
+_TENSOR, _TENSORS = AttributeProto.TENSOR, AttributeProto.TENSORS
+_GRAPHS = AttributeProto.GRAPH, AttributeProto.GRAPHS
 _DEBUG_KEY = re.compile(r"pkg\.(torch|onnxscript)\.|namespace$")
 # Node names such as /model/conv/Conv look like paths too, so a path must start in a well-known
 # folder or end in a source file.
@@ -36,7 +38,7 @@ def find_debug_text(model: ModelProto, unread: Sequence[int] = ()) -> DebugText:
     lines: dict[bytes, None] = {}
     main = model.graph
     for part in _parts(model):
-        texts = [e.value for e in getattr(part, "metadata_props", ()) if is_debug_key(e.key)]
+        texts = [e.value for e in _metadata(part) if is_debug_key(e.key)]
         if _has_debug_doc(part, main):
             texts.append(part.doc_string)
         places += bool(texts)
@@ -55,10 +57,14 @@ def strip_debug_text(model: ModelProto) -> None:
             part.ClearField("doc_string")
             if _is_kept(kept):
                 part.doc_string = kept.decode()
-        entries: Any = getattr(part, "metadata_props", ())
+        entries = _metadata(part)
         for index in reversed(range(len(entries))):
             if is_debug_key(entries[index].key):
                 del entries[index]
+
+
+def _metadata(part: Any) -> Any:
+    return () if type(part) is AttributeProto else part.metadata_props
 
 
 def is_debug_key(key: str | bytes) -> bool:
@@ -86,7 +92,11 @@ def _absolute_paths(text: bytes) -> list[str]:
 
 
 def _parts(model: ModelProto) -> Iterator[Any]:
-    """Every message below the model that can hold a doc string."""
+    """Every message below the model that has a doc string or metadata."""
+    return (part for part in _all_parts(model) if part.doc_string or _metadata(part))
+
+
+def _all_parts(model: ModelProto) -> Iterator[Any]:
     yield from _graph_parts(model.graph)
     for function in model.functions:
         yield function
@@ -106,14 +116,17 @@ def _graph_parts(graph: GraphProto) -> Iterator[Any]:
 def _node_parts(nodes: Iterable[NodeProto]) -> Iterator[Any]:
     for node in nodes:
         yield node
-        yield from _attribute_parts(node.attribute)
+        if attributes := node.attribute:
+            yield from _attribute_parts(attributes)
 
 
 def _attribute_parts(attributes: Iterable[AttributeProto]) -> Iterator[Any]:
     for attribute in attributes:
         yield attribute
-        if attribute.type in (AttributeProto.TENSOR, AttributeProto.TENSORS):
-            yield from (attribute.t, *attribute.tensors)
-        elif attribute.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS):
+        if (kind := attribute.type) == _TENSOR:
+            yield attribute.t
+        elif kind == _TENSORS:
+            yield from attribute.tensors
+        elif kind in _GRAPHS:
             for graph in (attribute.g, *attribute.graphs):
                 yield from _graph_parts(graph)

@@ -23,6 +23,7 @@ from onnxlint.files.payload import Array, ByteRange, Payload, Source, load_array
 # Payloads up to this many bytes are always loaded: shape inference needs them.
 SMALL = 4096
 _LARGEST_FILE = 2**63
+_COMMON_ATTRIBUTES = AttributeProto.TENSOR, AttributeProto.INT, AttributeProto.INTS
 _SIZED_TYPES = frozenset(TensorProto.DataType.values()) - {
     TensorProto.UNDEFINED,
     TensorProto.STRING,
@@ -137,7 +138,9 @@ def _attribute_tensors(
             yield name, attribute.t
         if attribute.HasField("g"):
             yield from graph_tensors(attribute.g)
-        if attribute.type in (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS):
+        if (kind := attribute.type) in _COMMON_ATTRIBUTES:
+            continue
+        if kind in (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS):
             for sparse in (attribute.sparse_tensor, *attribute.sparse_tensors):
                 yield from ((name, part) for part in (sparse.values, sparse.indices))
         yield from ((name, tensor) for tensor in attribute.tensors)

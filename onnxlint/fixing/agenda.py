@@ -14,6 +14,13 @@ class Agenda:
         """Nodes that had nothing to mend. Each round judges all anew, so this is only a hint."""
         self.stuck: dict[Node, set[tuple[str, str]]] = {}
         """Nodes that no rewrite could lower, with the rules and checks that they broke."""
+        self._waiting: dict[Node, list[Node]] = {}
+
+    def shelve(self, node: Node, checks: set[tuple[str, str]], involved: Iterable[Node]) -> None:
+        """Leave a node until something changes near it, or near what its rewrites took in."""
+        self.stuck[node] = checks
+        for member in {node, *involved}:
+            self._waiting.setdefault(member, []).append(node)
 
     def touch(self, nodes: Iterable[Node]) -> None:
         """Put back on the agenda the nodes around some that have changed."""
@@ -24,5 +31,6 @@ class Agenda:
             after = [user for node in after for v in node.outputs for user in v.consumers]
             near.update(before, after)
         self.clear -= near
-        for node in near:
-            self.stuck.pop(node, None)
+        for member in near:
+            for node in self._waiting.pop(member, ()):
+                self.stuck.pop(node, None)

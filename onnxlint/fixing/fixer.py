@@ -171,8 +171,8 @@ class Fixer:
             refusals = self._near_misses.get(node, {}) | attempt.refusals | failed
             if reason := obstacle(refusals, self.target.title):
                 self.journal.obstacles[node.origin] = reason
-            if problems and attempt.is_local:
-                self._agenda.stuck[node] = _checks(problems)
+            if problems:
+                self._agenda.shelve(node, _checks(problems), attempt.involved)
         return draft
 
     def verify(self, draft: Draft) -> bool:

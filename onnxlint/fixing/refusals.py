@@ -53,6 +53,8 @@ def _is_about_the_node(name: str, refusal: Declined) -> bool:
     """A last resort for any operator mostly fails on nodes of its own making."""
     if isinstance(refusal, NoLegalForm | TooLong):
         return False
+    if isinstance(gap := refusal.__cause__, Unknown) and gap.shape_of and not gap.shape_of.name:
+        return False
     rewrite = registry().rewrites.get(name)
     is_general = rewrite is not None and rewrite.last_resort and ANY_OP in rewrite.ops
-    return not is_general or isinstance(refusal.__cause__, Unknown)
+    return not is_general or isinstance(gap, Unknown)

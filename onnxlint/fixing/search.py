@@ -1,9 +1,11 @@
 """Find the best legal draft for a node. `check` and `fix` both ask, so they agree."""
 
 import math
-from collections.abc import Collection, Hashable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Hashable
 from itertools import groupby
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from onnxlint.checking.analysis import Analysis
 from onnxlint.checking.problem import Problem
@@ -31,8 +33,7 @@ Script = tuple[int, ...]
 """A rewrite's answers to its calls of `Builder.choose`."""
 
 
-@dataclass
-class Attempt:
+class Attempt(Struct):
     """One search, and what it learned about the rewrites that did not work out."""
 
     opset: int
@@ -40,28 +41,37 @@ class Attempt:
     alone: bool = False
     """Whether a draft must replace the one node and no other."""
     banned: Collection[str] = ()
-    refusals: dict[str, Declined] = field(default_factory=dict)
-    crashes: dict[str, str] = field(default_factory=dict)
+    refusals: dict[str, Declined] = {}
+    crashes: dict[str, str] = {}
     trace: dict[str, str] | None = None
     """If given, it gains what became of each rewrite that was tried."""
-    is_local: bool = True
-    """Whether no rewrite took in other nodes, so that only a change nearby could help."""
+    involved: set[Node] = set()
+    """The nodes that rewrites took in. Only a change near them could help where all have failed."""
     effort_left: int = 0
-    dead_ends: set[Hashable] = field(default_factory=set)
+    dead_ends: set[Hashable] = set()
+
+    def refuse(self, rewrite: Rewrite, reason: Declined) -> None:
+        if not isinstance(reason, Inapplicable):
+            self.refusals[rewrite.name] = reason
+        if self.trace is not None:
+            self.trace[rewrite.name] = str(reason)
+
+    def crashed(self, rewrite: Rewrite, error: Exception) -> None:
+        """One faulty rewrite must not stop the others."""
+        self.crashes[rewrite.name] = f"{type(error).__name__}: {first_line(error)}"
 
 
-@dataclass(frozen=True)
-class _Level:
+class _Level(Struct, frozen=True):
     """Where in a search a node is being lowered."""
 
     attempt: Attempt
     strict: bool
     parent: Draft | None = None
-    chain: tuple[Rewrite, ...] = ()
+    chain: tuple[str, ...] = ()
     lenient: bool = False
     """Whether nodes may be slow or unverified, because the one that they replace is an error."""
     must_vanish: bool = False
-    """Whether any node would be refused in this one's place, for its result has no static shape."""
+    """Whether any node would be refused in this one's place, for want of a static shape."""
 
 
 class Search:
@@ -90,9 +100,9 @@ class Search:
         strict = is_lowering and attempt.opset == node.opset and {"advice"}.issuperset(severities)
         dynamic = _dynamic_operand(node, problems)
         attempt.dead_ends = set()
-        draft = self._best(node, _Level(attempt, strict, must_vanish=dynamic is not None))
+        draft = self._best(node, problems, _Level(attempt, strict, must_vanish=dynamic is not None))
         if draft is None and "error" in severities and attempt.stage == Stage.LOWER:
-            draft = self._best(node, _Level(attempt, strict, lenient=True))
+            draft = self._best(node, problems, _Level(attempt, strict, lenient=True))
         if draft is None and dynamic is not None:
             refusal = Declined(f"'{dynamic.name}' has no static shape")
             attempt.refusals = {"": refusal, **attempt.refusals}
@@ -122,7 +132,7 @@ class Search:
             self._tiers[op, stage] = [list(t) for _, t in groupby(sorted(offered, key=rank), rank)]
         return self._tiers[op, stage]
 
-    def _best(self, node: Node, level: _Level) -> Draft | None:
+    def _best(self, node: Node, problems: list[Problem], level: _Level) -> Draft | None:
         attempt, is_top = level.attempt, level.parent is None
         stage = attempt.stage if is_top else Stage.LOWER
         # Networks repeat their layers, so what won for a look-alike is tried first.
@@ -133,13 +143,17 @@ class Search:
         if trace is None and (known := self._winners.get(kind)):
             for draft, _ in self._try(node, known[0], level, MAX_EFFORT, known[1]):
                 return draft
+        lack = None if level.lenient else next((p for p in problems if p.lacks_op), None)
         for tier in self.tiers(node.op, stage):
             if level.must_vanish and tier[0].last_resort:
                 continue
             legal: list[tuple[Draft, Script]] = []
             for rewrite in tier:
-                effort = MAX_EFFORT_TO_IMPROVE if legal else MAX_EFFORT
-                legal += self._try(node, rewrite, level, effort)
+                if lack is None or not rewrite.keeps_op:
+                    effort = MAX_EFFORT_TO_IMPROVE if legal else MAX_EFFORT
+                    legal += self._try(node, rewrite, level, effort)
+                elif is_top:
+                    attempt.refuse(rewrite, NoLegalForm(node.op_type, lack))
             if not legal:
                 continue
             if legal[1:]:
@@ -165,12 +179,19 @@ class Search:
         The lowering of a draft's own nodes draws on the `effort` of the outermost rewrite.
         """
         attempt, is_top = level.attempt, level.parent is None
-        if rewrite in level.chain or rewrite.name in attempt.banned:
+        try:
+            if rewrite.when and not rewrite.when(node):
+                return []
+        except Exception as error:
+            attempt.crashed(rewrite, error)
+            return []
+        if rewrite.name in level.chain or rewrite.name in attempt.banned:
             return []
         if is_top:
             attempt.effort_left = effort
-        legal, refusals = [], []
-        for b in self._builders(node, attempt.opset, only):
+        legal, refusals, script = [], [], only or ()
+        for _ in range(MAX_VARIANTS if only is None else 1):
+            b = Builder(node, attempt.opset, self._inference, script)
             b.may_add_nodes = not level.must_vanish
             try:
                 if attempt.effort_left < 0:
@@ -181,31 +202,20 @@ class Search:
                 refusals.append(
                     Inapplicable(refusal) if is_silent else refusal.with_traceback(None)
                 )
-            except Exception as error:  # One faulty rewrite must not stop the others.
-                attempt.crashes[rewrite.name] = f"{type(error).__name__}: {first_line(error)}"
+            except Exception as error:
+                attempt.crashed(rewrite, error)
             attempt.effort_left -= len(b.nodes)
-            attempt.is_local &= len(b.involved) == 1 or not is_top
-            if legal and b.stops_at_first_legal:
+            if is_top:
+                attempt.involved.update(b.involved)
+            if (legal and b.stops_at_first_legal) or not (script := _next_script(b)):
                 break
         if refusals and not legal:
             reason = max(refusals, key=_relevance)
-            if isinstance(reason, NeedsFlag) or (is_top and _relevance(reason)):
+            if is_top:
+                attempt.refuse(rewrite, reason)
+            elif isinstance(reason, NeedsFlag):
                 attempt.refusals[rewrite.name] = reason
-            if is_top and attempt.trace is not None:
-                attempt.trace[rewrite.name] = str(reason)
         return legal
-
-    def _builders(self, node: Node, opset: int, only: Script | None) -> Iterator[Builder]:
-        """A builder for each way of answering the rewrite's calls to `choose`."""
-        script = list(only or ())
-        for _ in range(MAX_VARIANTS if only is None else 1):
-            yield (b := Builder(node, opset, self._inference, script))
-            script = list(b.script)
-            while script and script[-1] + 1 >= b.option_counts[len(script) - 1]:
-                script.pop()
-            if not script:
-                return
-            script[-1] += 1
 
     def _legal_draft(self, node: Node, rewrite: Rewrite, b: Builder, level: _Level) -> Draft:
         draft = build_draft(node, rewrite, b, self._analysis)
@@ -216,7 +226,7 @@ class Search:
             raise Inapplicable("it reads from before the nodes that are being replaced")
         if stage == Stage.TIDY and not _is_tidier(draft):
             raise Inapplicable("it saves no node")
-        inner = replace(level, parent=draft, chain=(*level.chain, rewrite))
+        inner = replace(level, parent=draft, chain=(*level.chain, rewrite.name))
         can_go_on = not b.is_a_guess and len(inner.chain) < MAX_CHAIN and stage != Stage.TIDY
         neighbours = _neighbours(draft) if parent is None else ()
         with draft.tried():
@@ -244,7 +254,7 @@ class Search:
             if problems:
                 # A dynamic shape is beyond any rewrite's help.
                 can_help = can_go_on and not all(problem.muted for problem in problems)
-                if not (inner := can_help and self._best(member, level)):
+                if not (inner := can_help and self._best(member, problems, level)):
                     raise NoLegalForm(member.op_type, problems[0])
                 draft.absorb(inner)
 
@@ -259,12 +269,23 @@ class Search:
             return self.best(neighbour, Attempt(neighbour.opset)) is not None
 
 
+def _next_script(b: Builder) -> Script:
+    """The next way of answering a rewrite's calls to `choose`; none after the last."""
+    script = b.script
+    while script and script[-1] + 1 >= b.option_counts[len(script) - 1]:
+        script = script[:-1]
+    return script and (*script[:-1], script[-1] + 1)
+
+
 def _dynamic_operand(node: Node, problems: list[Problem]) -> Value | None:
-    """The input for whose open shape a node is refused, if its result's is bound to be open too."""
+    """The tensor for whose open shape a node is refused, as any node in its place would be.
+
+    That node would have the same open result, or would have to read the same input for its shape.
+    """
     is_refused = any(p.muted and p.effect in ("fallback", "reject") for p in problems)
-    if not is_refused or node.output.is_static or any(node.subgraphs()):
+    if not is_refused or (node.output.is_static and node.op != "Shape") or any(node.subgraphs()):
         return None
-    return next((value for value in node.inputs if value and not value.is_static), None)
+    return next((v for v in (*node.inputs, node.output) if v and not v.is_static), None)
 
 
 def _relevance(refusal: Declined) -> int:
@@ -286,20 +307,19 @@ def _is_tidier(draft: Draft) -> bool:
 def _kind(node: Node, level: _Level) -> Hashable:
     """Equal for nodes that the same draft should suit."""
     operands = tuple(
-        value.array().tobytes() if value.is_readable and value.size == 1 else value.data is None
+        data.key() if (data := value.data) and data.cheap and data.size == 1 else data is None
         for value in node.inputs
     )
-    context = [value.is_output for value in node.outputs], [v.is_input for v in node.inputs]
-    chain = tuple(rewrite.name for rewrite in level.chain)
+    context = (*[v.is_output for v in node.outputs], *[v.is_input for v in node.inputs])
     return (
         node.op,
         signature(node),
         operands,
-        str(context),
+        context,
         level.attempt.opset,
         level.strict,
         level.lenient,
-        chain,
+        level.chain,
     )
 
 

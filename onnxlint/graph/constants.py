@@ -39,10 +39,10 @@ def propagate(node: Node) -> None:
             _read_shape(node)
         elif node.op == "CastLike" and node.inputs[0].data is not None:
             _fold(node, [node.inputs[0].data, None])
-        elif all(value.data or value.oversized for value in node.inputs if value):
+        elif not (varying := [v for v in node.inputs if not (v.data or v.oversized) and v]):
             if kernels.can_compute(node):
                 _fold(node, [value.data or value.oversized for value in node.inputs])
-        elif any(value.elements is not None for value in node.inputs):
+        elif [value for value in varying if value.elements is not None]:
             _carry_elements(node)
     except (Unknown, ArithmeticError, LookupError, ValueError, TypeError, RuntimeError):
         pass  # What cannot be computed here stays for run time.
@@ -99,11 +99,14 @@ def _combine(op: str, a: Dim, b: Dim) -> Dim:
 
 
 def _fold(node: Node, operands: list[Tensor | None]) -> None:
-    tensors = list(dict.fromkeys(tensor for tensor in operands if tensor is not None))
+    tensors = list(dict.fromkeys(filter(None, operands)))
     outputs = list(filter(None, node.outputs))
-    if any(dtype_name(item.dtype) not in _PLAIN_TYPES for item in (*tensors, *outputs)):  # type: ignore[attr-defined]
+    if not {dtype_name(item.dtype) for item in (*tensors, *outputs)} <= _PLAIN_TYPES:  # type: ignore[attr-defined]
         return
-    cheap, is_deferred = all(tensor.cheap for tensor in tensors), kernels.needs_runtime(node)
+    cheap, is_deferred = (
+        False not in [tensor.cheap for tensor in tensors],
+        kernels.needs_runtime(node),
+    )
 
     def compute(*arrays: Array) -> list[Array]:
         given = dict(zip(tensors, arrays, strict=True))

@@ -29,6 +29,7 @@ MAX_EXPANDED_NODES = 200_000
 MAX_NESTING = 64
 
 Scope = MutableMapping[str, Value]
+_BODY_TYPES = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 _CONSTANT_LITERALS = {
     "value_int": np.int64,
     "value_ints": np.int64,
@@ -73,6 +74,7 @@ class _Importer:
         self.functions = {function_key(function): function for function in model.proto.functions}
         self.expanded_nodes = 0
         self._function_sizes: dict[object, int] = {}
+        self._literals: dict[bytes, Tensor] = {}
 
     def violation(self, message: str, node: Node | None = None, repair: str | None = None) -> None:
         self.model.violations.append(SpecViolation(message, node, repair))
@@ -88,8 +90,9 @@ class _Importer:
         self._add_initializers(graph, local)
         nodes = [self._add_node(proto, graph, local, opsets) for proto in graph.proto.node]
         for node in nodes:
-            node.inputs = [self._find(name, scope, node) for name in node.proto.input]
-            self._add_bodies(node, scope, opsets, calls)
+            node.inputs = [local.get(n) or self._find(n, scope, node) for n in node.proto.input]
+            if node.attrs or self.functions:
+                self._add_bodies(node, scope, opsets, calls)
         self._link_in_order(graph, nodes)
         graph.set_outputs(
             self._find(info.name, scope, graph.owner, True) for info in graph.proto.output
@@ -158,13 +161,20 @@ class _Importer:
         return node
 
     def _constant(self, node: Node) -> Tensor | None:
-        for attribute in node.proto.attribute:
-            if attribute.name == "value" and attribute.HasField("t"):
-                return self._tensor(attribute.t, node.output.name, node)
-            dtype, literal = _CONSTANT_LITERALS.get(attribute.name), node.attrs[attribute.name]
-            if dtype is not None and isinstance(literal, int | float | tuple):
-                return Tensor.of(np.array(literal, dtype))
+        for name, given in node.attrs.items():
+            if name == "value" and isinstance(given, AttributeProto) and given.HasField("t"):
+                return self._literal(given.t, node)
+            if name in _CONSTANT_LITERALS and isinstance(given, int | float | tuple):
+                return Tensor.of(np.array(given, _CONSTANT_LITERALS[name]))
         return None
+
+    def _literal(self, proto: TensorProto, node: Node) -> Tensor | None:
+        """Exporters write the same few numbers thousands of times. Each is decoded once."""
+        if twin := self._literals.get(key := proto.SerializeToString()):
+            return Tensor(twin.dtype, twin.shape, twin.array, cheap=True, proto=proto)
+        if (tensor := self._tensor(proto, node.output.name, node)) and tensor.cheap:
+            self._literals[key] = tensor
+        return tensor
 
     def _find(self, name: str, scope: Scope, reader: Node | None, output: bool = False) -> Value:
         if not name and not output:
@@ -178,8 +188,8 @@ class _Importer:
     def _add_bodies(
         self, node: Node, scope: Scope, opsets: Mapping[str, int], calls: tuple[object, ...]
     ) -> None:
-        for attribute in node.proto.attribute:
-            if attribute.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS):
+        for attribute in node.attrs.values():
+            if isinstance(attribute, AttributeProto) and attribute.type in _BODY_TYPES:
                 protos = [attribute.g] if attribute.HasField("g") else attribute.graphs
                 node.bodies[attribute.name] = [Graph(proto, node) for proto in protos]
                 for body in node.bodies[attribute.name]:

@@ -78,7 +78,7 @@ class Inference:
         elif node.schema is not None and not node.violations:
             for value in node.outputs:
                 value.assumed = False
-            if any(value.assumed for value in node.inputs):
+            if True in [value.assumed for value in node.inputs]:
                 self._infer_from_proved_shapes(node)
             else:
                 constants.propagate(node)

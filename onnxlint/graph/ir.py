@@ -11,14 +11,12 @@ from onnx import GraphProto, NodeProto, TensorProto, TypeProto, ValueInfoProto
 
 from onnxlint.files.payload import Array
 from onnxlint.graph.schemas import (
-    TWIN_OPS,
-    TWIN_OPSET,
     Schema,
-    canonical_domain,
     decode_attribute,
     first_schema_after,
-    schema_of,
+    operator_of,
 )
+from onnxlint.graph.schemas import text as text
 from onnxlint.graph.tensor import Tensor, dtype_name
 
 if TYPE_CHECKING:
@@ -226,16 +224,14 @@ class Node:
         self, proto: NodeProto, opset: int, graph: Graph, inputs: Sequence[Value] = ()
     ) -> None:
         self.proto, self.opset, self.graph = proto, opset, graph
-        self.name, self.op_type = text(proto.name), text(proto.op_type)
-        self.domain = canonical_domain(text(proto.domain))
-        self.written_op = f"{self.domain}::{self.op_type}" if self.domain else self.op_type
-        """The operator, with its domain unless that is the default one."""
-        self.op = self.written_op
-        """The same, or the operator of ONNX whose twin it is."""
-        self.schema: Schema | None = schema_of(self.op_type, opset, self.domain)
-        if self.op in TWIN_OPS and opset:
-            self.op, self.schema = self.op_type, schema_of(self.op_type, TWIN_OPSET)
-        self.attrs: dict[str, Any] = {a.name: decode_attribute(a) for a in proto.attribute}
+        self.name = text(proto.name)
+        self.op_type, self.domain, self.written_op, self.op, self.schema = operator_of(
+            proto.op_type, proto.domain, opset
+        )
+        attributes = proto.attribute
+        self.attrs: dict[str, Any] = (
+            {a.name: decode_attribute(a) for a in attributes} if attributes else {}
+        )
         self.attribute_bytes: tuple[bytes, ...] | None = None
         """The attributes in a form that can be compared, once `signature` has needed it."""
         self.inputs = list(inputs)
@@ -322,6 +318,8 @@ class Graph:
         """Initializers that nothing used to begin with. They are kept."""
         self.never_runs = False
         """For a branch: it is never taken, or it fails on the shapes that reach it."""
+        self.ops: set[str] = set()
+        """The operators that it has, or has had."""
         self._nodes: dict[Node, None] = {}
         self._sorted = True
 
@@ -367,6 +365,7 @@ class Graph:
     def link(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             node.graph, self._nodes[node], self._sorted = self, None, False
+            self.ops.add(node.op)
             for value in filter(None, node.inputs):
                 value.consumers[node] = None
             for value in filter(None, node.outputs):
@@ -389,8 +388,3 @@ class Graph:
         self.outputs = list(values)
         for value in self.outputs:
             value.output_uses += 1
-
-
-def text(field: str | bytes) -> str:
-    """Protobuf hands over a string that is not UTF-8 as bytes."""
-    return field if isinstance(field, str) else field.decode(errors="backslashreplace")

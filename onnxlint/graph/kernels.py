@@ -15,7 +15,7 @@ from onnx import ModelProto, helper
 
 from onnxlint.files.payload import Array
 from onnxlint.graph.ir import Node
-from onnxlint.graph.operands import slice_ranges
+from onnxlint.graph.operands import pad_amounts, slice_ranges
 from onnxlint.graph.tensor import numpy_dtype
 from onnxlint.graph.traits import QDQ_OPS, RANDOM_OPS, VIEW_OPS
 
@@ -34,6 +34,16 @@ def _slice(node: Node, x: Array, *_: Array) -> Array:
     for axis, kept in slice_ranges(node).items():
         x = np.take(x, np.arange(kept.start, kept.stop, kept.step), axis)
     return x
+
+
+def _pad(node: Node, x: Array, *rest: Array | None) -> Array:
+    amounts, mode = pad_amounts(node), node.param("mode")
+    kept = (slice(max(-a, 0), n + min(b, 0)) for n, (a, b) in zip(x.shape, amounts, strict=True))
+    x, amounts = x[tuple(kept)], [(max(a, 0), max(b, 0)) for a, b in amounts]
+    if mode != "constant":
+        return np.pad(x, amounts, mode)
+    fill = rest[1] if len(rest) > 1 and rest[1] is not None else node.attrs.get("value", 0)
+    return np.pad(x, amounts, constant_values=np.ravel(fill)[0])
 
 
 def _split(node: Node, x: Array, *_: Array) -> list[Array]:
@@ -100,6 +110,7 @@ _WITH_NODE: dict[str, _Kernel] = {
     "Expand": lambda node, x, _: np.broadcast_to(x, node.output.dims),
     "Gather": lambda node, x, indices: np.take(x, indices, node.axis()),
     "Mod": lambda node, a, b: np.fmod(a, b) if node.param("fmod") else np.mod(a, b),
+    "Pad": _pad,
     "Range": _range,
     "Slice": _slice,
     "Split": _split,
@@ -107,7 +118,7 @@ _WITH_NODE: dict[str, _Kernel] = {
 }
 _BY_REFERENCE = frozenset(
     "ArgMax ArgMin BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Clip CumSum Einsum EyeLike "
-    "GatherElements GatherND Gemm IsInf OneHot Pad ReduceL1 ReduceL2 ReduceMax ReduceMean "
+    "GatherElements GatherND Gemm IsInf OneHot ReduceL1 ReduceL2 ReduceMax ReduceMean "
     "ReduceMin ReduceProd ReduceSum ReduceSumSquare ScatterND Sigmoid Trilu".split()
 )
 _NEVER_FOLDED = frozenset((*RANDOM_OPS, *QDQ_OPS, "Constant"))

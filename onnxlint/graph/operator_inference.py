@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
 
 import onnx
 from onnx import NodeProto, TypeProto, helper, numpy_helper
@@ -19,8 +20,7 @@ _SIZED_BY_FLOATS = frozenset(("Resize", "Upsample", "Range", "OneHot"))
 _NOISE = re.compile(r"\[\w+Error\] *|\(op_type:[^)]*\):? *|Node\(\) |\s*==> Context.*", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class Inferred:
+class Inferred(NamedTuple):
     types: tuple[ValueType, ...] = ()
     error: str | None = None
     shapes_clash: bool = False
@@ -30,15 +30,19 @@ class Inferred:
 def signature(node: Node) -> Hashable:
     """Equal for nodes that are alike in everything that decides their output types."""
     if node.attribute_bytes is None:
-        plain = (a for a in node.proto.attribute if a.name not in node.bodies) if node.attrs else ()
-        node.attribute_bytes = tuple(attribute.SerializeToString() for attribute in plain)
-    parts: list[Hashable] = [node.schema, node.attribute_bytes, *node.bodies]
+        plain = node.proto.attribute if node.attrs else ()
+        node.attribute_bytes = tuple(
+            [a.name.encode() if a.name in node.bodies else a.SerializeToString() for a in plain]
+        )
+    parts: list[Hashable] = [node.schema, node.attribute_bytes, *map(bool, node.outputs)]
     for value in node.inputs:
-        data = value.data
-        contents = data.key() if data and _may_decide_shape(node, data) else None
-        container = value.container and value.container.SerializeToString()
-        parts.append((value.dtype, value.shape, container, contents) if value else None)
-    return (*parts, *map(bool, node.outputs))
+        if (data := value.data) is not None and _may_decide_shape(node, data):
+            parts += value.dtype, value.shape, data.key()
+        elif value.container is not None:
+            parts += value.dtype, value.shape, value.container.SerializeToString()
+        else:
+            parts += value.dtype if value else None, value.shape, None
+    return len(node.outputs), *parts
 
 
 def _may_decide_shape(node: Node, data: Tensor) -> bool:
@@ -51,10 +55,8 @@ def infer_operator(node: Node, schema: Schema) -> Inferred:
     proto = _anonymous(node)
     proto.domain = domain = schema.definition.domain
     opset = node.opset if domain == node.domain else schema.since
-    opsets = [helper.make_opsetid(domain, opset)]
     try:
-        context = onnx.checker.C.CheckerContext()
-        context.ir_version, context.opset_imports = onnx.IR_VERSION, {domain: opset}
+        opsets, context = _imports(domain, opset)
         onnx.checker.check_node(proto, context)
         if node.bodies or not all(is_typed(value) for value in node.inputs if value):
             return Inferred()
@@ -77,6 +79,13 @@ def infer_operator(node: Node, schema: Schema) -> Inferred:
         message = " ".join(_NOISE.sub("", str(error)).split())
         return Inferred(error=message, shapes_clash="[ShapeInferenceError]" in str(error))
     return Inferred(tuple(parse_type(found.get(name, TypeProto())) for name in proto.output))
+
+
+@cache
+def _imports(domain: str, opset: int) -> tuple[list[onnx.OperatorSetIdProto], Any]:
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {domain: opset}
+    return [helper.make_opsetid(domain, opset)], context
 
 
 def has_bare_signal(node: Node) -> bool:

@@ -35,7 +35,10 @@ def topological_order(nodes: list[Node]) -> tuple[list[Node], list[Node], list[N
     for root in nodes:
         if root in placed:
             continue
-        if next(waits_for(root), None) is None:
+        for value in root.reads() if root.bodies else root.inputs:
+            if value.producer not in placed and value.producer in members:
+                break
+        else:
             placed[root] = None
             continue
         early.append(root)

@@ -47,12 +47,14 @@ class Provenance(NamedTuple):
     """The path of the module whose `forward` ran, as in `net.encoder.layers.0`."""
 
 
+_NOWHERE = Provenance()
+
+
 def provenance(node: Node) -> Provenance:
     proto = node.origin.proto
+    if not (doc := text(proto.doc_string)) and not proto.metadata_props:
+        return _NOWHERE
     notes = {entry.key: entry.value for entry in proto.metadata_props}
-    doc = text(proto.doc_string)
-    if not notes and not doc:
-        return Provenance()
     kept, _, trace = doc.partition("\n") if doc.startswith(KEPT_LINES) else ("", "", doc)
     frames = _frames_in(text(notes.get(_STACK_TRACE_KEY, ""))) or _frames_in(trace)
     # The last scope is the operator's own name.
@@ -82,7 +84,7 @@ def _read_kept(line: str) -> Provenance:
         frames = (Frame(str(file), int(number), "") for file, number in kept["frames"])
         module = str(kept["module"]) if kept["module"] else None
         return Provenance(next(frames, None), next(frames, None), module)
-    return Provenance()
+    return _NOWHERE
 
 
 @lru_cache(maxsize=256)  # Each layer of a network has the same traces.

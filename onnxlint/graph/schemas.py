@@ -1,8 +1,9 @@
 """Operator schemas, in a form that is quick to ask."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, cast
+from functools import cache, lru_cache
+from typing import Any, NamedTuple, cast
 
 from onnx import AttributeProto, defs, helper
 
@@ -10,6 +11,19 @@ STANDARD_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview.training", "ai.onnx.previ
 # onnxruntime's quantizer writes these for 16 bits. They are what ONNX's own became at this opset.
 TWIN_OPS = ("com.microsoft::QuantizeLinear", "com.microsoft::DequantizeLinear")
 TWIN_OPSET = 21
+_DECODERS: dict[int, Callable[[AttributeProto], Any]] = {
+    AttributeProto.INT: lambda a: a.i,
+    AttributeProto.INTS: lambda a: tuple(a.ints),
+    AttributeProto.FLOAT: lambda a: a.f,
+    AttributeProto.FLOATS: lambda a: tuple(a.floats),
+    AttributeProto.STRING: lambda a: a.s.decode(errors="replace"),
+    AttributeProto.STRINGS: lambda a: tuple(s.decode(errors="replace") for s in a.strings),
+}
+
+
+def text(field: str | bytes) -> str:
+    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    return field if isinstance(field, str) else field.decode(errors="backslashreplace")
 
 
 def canonical_domain(domain: str) -> str:
@@ -24,20 +38,8 @@ def newest_opset(domain: str = "") -> int | None:
 
 def decode_attribute(attribute: AttributeProto) -> Any:
     """Numbers and text as plain values; any other attribute as it is."""
-    match attribute.type:
-        case AttributeProto.INT:
-            return attribute.i
-        case AttributeProto.INTS:
-            return tuple(attribute.ints)
-        case AttributeProto.FLOAT:
-            return attribute.f
-        case AttributeProto.FLOATS:
-            return tuple(attribute.floats)
-        case AttributeProto.STRING:
-            return attribute.s.decode(errors="replace")
-        case AttributeProto.STRINGS:
-            return tuple(text.decode(errors="replace") for text in attribute.strings)
-    return attribute
+    decode = _DECODERS.get(attribute.type)
+    return decode(attribute) if decode else attribute
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,25 @@ class Schema:
         kind = self.attribute_types[name]
         value = float(value) if kind == AttributeProto.FLOAT else value
         return helper.make_attribute(name, value, attr_type=kind)
+
+
+class Operator(NamedTuple):
+    op_type: str
+    domain: str
+    written_op: str
+    """The operator, with its domain unless that is the default one."""
+    op: str
+    """The same, or the operator of ONNX whose twin it is."""
+    schema: Schema | None
+
+
+@lru_cache(maxsize=4096)
+def operator_of(op_type: str, domain: str, opset: int) -> Operator:
+    op_type, domain = text(op_type), canonical_domain(text(domain))
+    written = f"{domain}::{op_type}" if domain else op_type
+    if written in TWIN_OPS and opset:
+        return Operator(op_type, domain, written, op_type, schema_of(op_type, TWIN_OPSET))
+    return Operator(op_type, domain, written, written, schema_of(op_type, opset, domain))
 
 
 @cache

@@ -15,6 +15,7 @@ _NAMES = {number: name.lower() for name, number in TensorProto.DataType.items()}
 _NAMES |= {TensorProto.FLOAT: "float32", TensorProto.DOUBLE: "float64", 0: "?"}
 
 
+@cache
 def dtype_name(dtype: int) -> str:
     return _NAMES.get(dtype, f"type-{dtype}")
 
@@ -28,6 +29,7 @@ def is_float(dtype: int) -> bool:
     return "float" in dtype_name(dtype)
 
 
+@cache
 def numpy_dtype(dtype: int) -> np.dtype[Any]:
     return helper.tensor_dtype_to_np_dtype(dtype)
 
@@ -89,6 +91,8 @@ class Tensor:
     def array(self) -> Array:
         if self._array is not None:
             return self._array
+        if not self._sources:
+            return self._compute(())
         for source in self._sources:
             if source._sources:
                 return self._compute_chain()
@@ -127,7 +131,7 @@ class Tensor:
                 readers[source] += 1
         return readers
 
-    def _compute(self, operands: list[Array]) -> Array:
+    def _compute(self, operands: Sequence[Array]) -> Array:
         if self._array is not None:
             return self._array
         array = np.asarray(self._load(*operands))

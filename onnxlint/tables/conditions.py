@@ -96,16 +96,17 @@ class LimitTest:
     def accepts(self, seen: Any, node: Node) -> bool:
         for key, bound, other in self._tests:
             compare, limit = _COMPARISONS[key][0], other[1](node) if other else bound
-            for entry in seen if isinstance(seen, tuple) else (seen,):
-                if key in _BOUNDS and _is_version(bound):
-                    entry, limit = _ordered(str(entry)), _ordered(bound)
-                try:
+            entries = seen if isinstance(seen, tuple) else (seen,)
+            if isinstance(bound, str) and other is None and key in _BOUNDS:  # A version.
+                entries, limit = tuple(_ordered(str(entry)) for entry in entries), _ordered(bound)
+            try:
+                for entry in entries:
                     if not compare(entry, limit):
                         return False
-                except (TypeError, ZeroDivisionError):
-                    raise OnnxlintError(
-                        f"the table cannot compare {self.label}, {show(seen)}, by {key} = {bound}"
-                    ) from None
+            except (TypeError, ZeroDivisionError):
+                raise OnnxlintError(
+                    f"the table cannot compare {self.label}, {show(seen)}, by {key} = {bound}"
+                ) from None
         return True
 
     def holds(self, node: Node) -> bool:

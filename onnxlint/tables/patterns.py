@@ -8,7 +8,7 @@ import numpy as np
 from onnxlint.errors import OnnxlintError
 from onnxlint.files.payload import Array
 from onnxlint.graph import patterns
-from onnxlint.graph.ir import Node, Value
+from onnxlint.graph.ir import Graph, Node, Value
 from onnxlint.graph.patterns import Either, Op, Var, holds_number
 from onnxlint.graph.values.stored import small_contents
 from onnxlint.tables.conditions import LimitTest, Options, limit_tests
@@ -41,14 +41,21 @@ class CompiledPattern:
                 any_order=step.any_order,
             )
         self.ops = {op for step in self._steps.values() for op in step.ops}
+        self.last_ops = self._last.ops
+        self._needed = {step.ops[0] for step in self._steps.values() if len(step.ops) == 1}
 
     @cached_property
     def through_pairs(self) -> "CompiledPattern":
         return CompiledPattern(self.name, self.fact, self._options, has_pairs=True)
 
+    def may_lie_in(self, graph: Graph) -> bool:
+        return self._needed <= graph.ops
+
     def ending_at(self, node: Node) -> dict[str, Node] | None:
         """The nodes of a match, by step, if `node` is its last."""
-        for match in self._last.matches(node.output) if self._last.may_end_at(node) else ():
+        if not (self.may_lie_in(node.graph) and self._last.may_end_at(node)):
+            return None
+        for match in self._last.matches(node.output):
             nodes = match.nodes
             is_local = all(member.graph is node.graph for member in nodes)
             steps = {out: match.node(step) for out, step in self._steps.items()}
@@ -58,7 +65,7 @@ class CompiledPattern:
 
     def around(self, node: Node) -> dict[str, Node] | None:
         """The nodes of a match, by step, that holds `node` anywhere."""
-        for end in self._last.ends_after(node) if node.op in self.ops else ():
+        for end in self._last.ends_after(node) if self.may_lie_in(node.graph) else ():
             if (nodes := self.ending_at(end)) and node in nodes.values():
                 return nodes
         return None

@@ -51,6 +51,9 @@ def _layers_in_force(target: Target) -> list[tuple[str, Layers, Guard]]:
     return [row for row in guarded if row[2].in_force]
 
 
+RULE.judges_nodes_if = _layers_in_force
+
+
 def _is_refused(node: Node, analysis: Analysis) -> bool:
     """A layer that never reaches the accelerator cannot change its mode."""
     rules = analysis.target.rules

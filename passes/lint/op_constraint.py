@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterator
 
 from onnxlint.extend import Analysis, Fact, Node, Problem, Rule, Unknown, is_float
 from onnxlint.graph.operator_inference import signature
+from onnxlint.graph.traits import QDQ_OPS
 from onnxlint.tables.conditions import Row
 
 from ..measures.tensors import reads_as_constant, variables
@@ -64,7 +65,7 @@ def _check(node: Node, rule: Constraints, analysis: Analysis) -> Iterator[Proble
             gap = gap or (row, unknown)
     if not found and gap is None:
         return
-    if any(problem.effect in ("reject", "fallback") for problem in found):
+    if found and any(problem.effect in ("reject", "fallback") for problem in found):
         # A doubt about a node that is refused anyway helps nobody. One that is left out of the
         # subgraphs is computed right; without those, the same converter has read it.
         is_on_cpu = target.placement is not None and any(p.effect == "fallback" for p in found)
@@ -73,7 +74,7 @@ def _check(node: Node, rule: Constraints, analysis: Analysis) -> Iterator[Proble
         yield from (p for p in found if p.effect not in moot and p.key not in late)
         return
     yield from found
-    if gap is not None and not any(problem.is_serious for problem in found):
+    if gap is not None and not (found and any(problem.is_serious for problem in found)):
         yield _unknown(node, *gap, analysis)
 
 
@@ -81,10 +82,13 @@ def _kind(node: Node) -> Hashable:
     """All that a shallow measure may read."""
     parts: list[Hashable] = [node.op, node.opset, signature(node)]
     for value in node.inputs:
-        data, is_constant = value.data, value.is_constant
-        is_short = data is not None and data.cheap and data.size <= _FEW and is_float(data.dtype)
-        contents = data.key() if data and is_short else data is None
-        parts += is_constant, is_constant or reads_as_constant(value), contents
+        if (data := value.data) is not None:
+            is_short = data.size <= _FEW and data.cheap and is_float(data.dtype)
+            parts += value.is_constant, is_short and data.key()
+        else:
+            parts += value.is_constant, None
+        if value.producer is not None and value.producer.op in QDQ_OPS:
+            parts.append("constant" if reads_as_constant(value) else "variable")
     for value in node.outputs:
         parts += value.dtype, value.shape
     return tuple(parts)
@@ -112,7 +116,7 @@ def _violation(node: Node, row: Row, message: str, analysis: Analysis) -> Proble
 def _unknown(node: Node, row: Row, unknown: Unknown, analysis: Analysis) -> Problem:
     fact = Fact(source=row.requirement.source, evidence=row.requirement.evidence)
     effect = "slow" if row.requirement.effect == "slow" else "unverified"
-    has_open_shape = not all(value.is_static for value in (*node.inputs, *node.outputs) if value)
+    has_open_shape = False in [v.is_static for v in (*node.inputs, *node.outputs) if v]
     return analysis.problem(
         RULE.name,
         fact,

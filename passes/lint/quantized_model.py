@@ -31,14 +31,10 @@ def is_quantized(node: Node) -> bool:
 
 def wants_qdq(node: Node, target: Target) -> bool:
     """Whether the target lacks a quantized operator, and takes the QDQ form in its place."""
+    if not is_quantized(node) or node.op in target.rows or node.op_type in QDQ_OPS:
+        return False
     rule = target.rules.get(RULE.name)  # Without conditions, it refuses every form.
-    is_taken = target.rows.keys() >= {*QDQ_OPS} and (rule is None or bool(rule.when or rule.unless))
-    return (
-        is_taken
-        and node.op not in target.rows
-        and is_quantized(node)
-        and node.op_type not in QDQ_OPS
-    )
+    return target.rows.keys() >= {*QDQ_OPS} and (rule is None or bool(rule.when or rule.unless))
 
 
 @RULE.on_model

@@ -6,7 +6,7 @@ elsewhere the compile fails.
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, lru_cache
 from typing import Annotated
 
 from msgspec import Meta
@@ -70,6 +70,12 @@ def _versions(ranges: str) -> frozenset[int]:
     return frozenset(v for span in spans for v in range(int(span[0]), int(span[-1]) + 1))
 
 
+@lru_cache(maxsize=1024)
+def _note_on(op: str, target: Target) -> Note:
+    notes: dict[str, Note] = target.rules[RULE.name].ops
+    return notes.get(op) or next((n for key, n in notes.items() if fnmatchcase(op, key)), Note())
+
+
 @RULE.on_node
 def _check(node: Node, rule: Unlisted, analysis: Analysis) -> Iterator[Problem]:
     target = analysis.target
@@ -81,12 +87,12 @@ def _check(node: Node, rule: Unlisted, analysis: Analysis) -> Iterator[Problem]:
         message = f"{node.op_type} is a model-local function, which {target.title} does not list"
         yield analysis.problem(RULE.name, rule.functions or rule, message, "inline it", node)
         return
-    matches = (note for key, note in rule.ops.items() if fnmatchcase(node.written_op, key))
-    note = rule.ops.get(node.written_op) or next(matches, Note())
+    note = _note_on(node.written_op, target)
     usual = note.message or rule.message or f"{target.title} does not support {{op}}"
     message = usual.replace("{op}", node.written_op)
     help = "express it with supported operators, or move it out of the model"
     problem = analysis.problem(RULE.name, note.fact or rule, message, help, node)
+    problem.lacks_op = not target.patterns_with(node.op)
     if node.schema is None and node.opset > (newest_opset(node.domain) or node.opset):
         problem.help = "upgrade onnx, then check again"
     elif note.help:

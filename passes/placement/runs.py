@@ -75,8 +75,12 @@ def _max_nodes(division: Division | None, analysis: Analysis) -> int | None:
 def _fused_nodes(order: list[Node], refused: set[Node], analysis: Analysis) -> Fused:
     fused: Fused = {}
     for pattern in analysis.target.patterns:
-        for node in order:
-            if node.op in pattern.ops and (match := pattern.ending_at(node)):
+        for node in order if pattern.may_lie_in(analysis.model.graph) else ():
+            if (
+                node.op in pattern.last_ops
+                and node not in refused
+                and (match := pattern.ending_at(node))
+            ):
                 members = list(match.values())
                 if not any(member in fused or member in refused for member in members):
                     fused |= dict.fromkeys(members, members)

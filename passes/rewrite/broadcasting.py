@@ -37,7 +37,7 @@ def on_merged_axes(node: Node, b: Builder) -> Value:
     return b.reshape(with_attributes(node, b, *views)[0], dims)
 
 
-@rewrite("align-operands", *BROADCASTING_OPS)
+@rewrite("align-operands", *BROADCASTING_OPS, keeps_op=True)
 def align_operands(node: Node, b: Builder) -> Value:
     """Give every operand the output's rank, and spread a constant vector over the last axis."""
     y, operands = node.output, list(node.inputs)
@@ -58,7 +58,7 @@ def align_operands(node: Node, b: Builder) -> Value:
     return with_attributes(node, b, *operands)[0]
 
 
-@rewrite("broadcast-on-a-view", *BROADCASTING_OPS, last_resort=True)
+@rewrite("broadcast-on-a-view", *BROADCASTING_OPS, last_resort=True, keeps_op=True)
 def broadcast_on_a_view(node: Node, b: Builder) -> Value:
     """Merge the axes that the operands treat alike, so that a vector lies on the channels."""
     if len({value.dims for value in node.inputs if value.size > 1}) < 2:
@@ -92,7 +92,13 @@ def skip_broadcast(node: Node, b: Builder) -> Value:
     return y
 
 
-@rewrite("keep-scalar-axis", *BROADCASTING_OPS, *RESHAPE_OPS, stage=Stage.FUSE)
+def _reads_a_scalar(node: Node) -> bool:
+    return any(value.shape == () and value.data is None for value in node.inputs)
+
+
+@rewrite(
+    "keep-scalar-axis", *BROADCASTING_OPS, *RESHAPE_OPS, stage=Stage.FUSE, when=_reads_a_scalar
+)
 def keep_scalar_axis(node: Node, b: Builder) -> Value:
     """Compute a rank-0 operand as a vector of one, from the node that dropped its last axis."""
 
@@ -118,8 +124,8 @@ def keep_scalar_axis(node: Node, b: Builder) -> Value:
             raise Declined(f"{source.op_type} has no form that keeps an axis")
         return b.reshape(result, (1,))
 
-    if not node.output.rank or all(v.rank or v.data is not None for v in node.inputs):
-        raise Inapplicable("it has no rank-0 variable")
+    if not node.output.rank:
+        raise Inapplicable("its result has rank 0 too")
     if node.op in RESHAPE_OPS:
         return b.reshape(lifted(node.inputs[0]), node.output.dims)
     return with_attributes(node, b, *map(lifted, node.inputs))[0]

@@ -23,26 +23,25 @@ from .layout import require_plain, with_attributes
 _END = np.iinfo(np.int64).max
 
 
-@rewrite("drop-idle-attributes", ANY_OP)
-def drop_idle_attributes(node: Node, b: Builder) -> list[Value]:
-    """Leave out the attributes that are empty lists, and an `output_padding` or `layout` of 0."""
+def _idle_attributes(node: Node) -> list[str]:
     idle = [
         name
         for name, value in node.attrs.items()
         if isinstance(value, tuple) and (not value or (name == "output_padding" and not any(value)))
     ]
-    idle += ["layout"] * (node.attrs.get("layout") == 0)
-    if not idle or node.op == "Constant":
-        raise Inapplicable("every attribute has a meaning")
+    return [] if node.op == "Constant" else idle + ["layout"] * (node.attrs.get("layout") == 0)
+
+
+@rewrite("drop-idle-attributes", ANY_OP, when=_idle_attributes)
+def drop_idle_attributes(node: Node, b: Builder) -> list[Value]:
+    """Leave out the attributes that are empty lists, and an `output_padding` or `layout` of 0."""
     require_plain(node, b)
-    return with_attributes(node, b, **dict.fromkeys(idle))
+    return with_attributes(node, b, **dict.fromkeys(_idle_attributes(node)))
 
 
-@rewrite("name-outputs", ANY_OP)
+@rewrite("name-outputs", ANY_OP, when=lambda node: not all(node.outputs) and any(node.outputs))
 def name_outputs(node: Node, b: Builder) -> list[Value]:
     """Drop the outputs with the empty name at the end of the list, and name the others."""
-    if all(node.outputs) or not any(node.outputs):
-        raise Inapplicable("every output has a name")
     require_plain(node, b)
     last = max(index for index, value in enumerate(node.outputs) if value)
     return b.multi(node.op_type, [True] * (last + 1), *node.inputs, **node.attrs)

@@ -32,7 +32,11 @@ def _implied(node: Node) -> dict[str, Any]:
     return {}
 
 
-@rewrite("write-defaults", ANY_OP)
+def _has_parameters(node: Node) -> bool:
+    return bool(node.schema and (node.schema.attribute_types or "axes" in node.schema.inputs))
+
+
+@rewrite("write-defaults", ANY_OP, when=_has_parameters)
 def write_defaults(node: Node, b: Builder) -> list[Value]:
     """Write out the parameters that the node leaves to ONNX's defaults, and resolve `auto_pad`."""
     require_plain(node, b)

@@ -1,9 +1,13 @@
 """Do now what does not depend on the model's inputs."""
 
-from onnxlint.extend import ABSENT, ANY_OP, Builder, Inapplicable, Node, Stage, Value, rewrite
+from onnxlint.extend import ABSENT, ANY_OP, Builder, Node, Stage, Value, rewrite
 
 
-@rewrite("fold-constants", ANY_OP, stage=Stage.FOLD)
+def _is_foldable(node: Node) -> bool:
+    return all(value.data for value in node.outputs if value) and node.op != "Constant"
+
+
+@rewrite("fold-constants", ANY_OP, stage=Stage.FOLD, when=_is_foldable)
 def fold_constants(node: Node, b: Builder) -> list[Value]:
     """Replace a node whose result never changes by a constant.
 
@@ -11,6 +15,4 @@ def fold_constants(node: Node, b: Builder) -> list[Value]:
     static. Random operators and quantization are never folded, nor is a result far larger than
     the data behind it.
     """
-    if node.op == "Constant" or any(value.data is None for value in node.outputs if value):
-        raise Inapplicable("its result is not constant")
     return [b.stored(value.data) if value.data else ABSENT for value in node.outputs]

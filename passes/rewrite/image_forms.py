@@ -14,7 +14,7 @@ from .sums import in_stages
 _PIECES = (2, 3, 4, 8, 16, 32)
 
 
-@rewrite("operands-as-images", *BROADCASTING_OPS, last_resort=True)
+@rewrite("operands-as-images", *BROADCASTING_OPS, last_resort=True, keeps_op=True)
 def operands_as_images(node: Node, b: Builder) -> Value:
     """Give every operand four axes: by ones in front, or as one row if none is broadcast."""
     y = node.output

@@ -64,9 +64,9 @@ def _steep_comparison(node: Node, b: Builder) -> Value:
     """A ramp in place of the step. Equal values give the right answer, as a peak test needs."""
     b.unsafe("floats that differ by under 6e-8, or by under a quantization step, count as equal")
     left, right = node.inputs[:: -1 if node.op in ("Less", "GreaterOrEqual") else 1]
-    b.require_finite(left, right)
     gap = b.Abs(b.Sub(left, right)) if node.op == "Equal" else b.Sub(left, right)
     exceeds = b.Mul(b.Clip(gap, min=0.0, max=_RAMP), 1 / _RAMP)
+    b.require_finite(left, right)
     return exceeds if node.op in ("Greater", "Less") else complement(b, exceeds)
 
 

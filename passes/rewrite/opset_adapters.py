@@ -240,7 +240,14 @@ _ADAPTERS: dict[str, Callable[[Node, Builder, Params], Sequence[Value] | None]] 
 }
 
 
-@rewrite("expand-definition", ANY_OP, fidelity=Fidelity.ROUNDING, last_resort=True)
+def _is_defined(node: Node) -> bool:
+    found: Any = node.schema and node.schema.definition
+    return bool(found and (found.has_function or found.has_context_dependent_function))
+
+
+@rewrite(
+    "expand-definition", ANY_OP, fidelity=Fidelity.ROUNDING, last_resort=True, when=_is_defined
+)
 def expand_definition(node: Node, b: Builder) -> list[Value]:
     """Replace an operator by the nodes that ONNX defines it with.
 

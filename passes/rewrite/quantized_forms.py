@@ -44,13 +44,13 @@ def _unsigned(b: Builder, x: Value, like: Node, dtype: int) -> Value:
     return b.DequantizeLinear(b.QuantizeLinear(x, scale, zero), scale, zero)
 
 
-@rewrite("quantize-unsigned", ANY_OP)
+@rewrite("quantize-unsigned", ANY_OP, when=quantized)
 def quantize_unsigned(node: Node, b: Builder) -> Value:
     """Run a node on uint8 in place of int8, or uint16 in place of int16, with the same steps."""
     require_plain(node, b)
     after = quantizers(node.output)
-    if not quantized(node) or len(after) != 1 or any(node.outputs[1:]):
-        raise Inapplicable("it is no quantized node with one result")
+    if len(after) != 1 or any(node.outputs[1:]):
+        raise Inapplicable("it has more than one quantized result")
     inputs = [
         _unsigned(b, value, source, source.inputs[0].dtype)
         if (source := dequantizer(value)) and source.inputs[0].data is None
@@ -79,13 +79,15 @@ def _dequantized(source: Node) -> Array:
     return np.asarray((stored.astype(np.int64) - zero.astype(np.int64)).astype(scale.dtype) * scale)
 
 
-@rewrite("dequantize-constants", ANY_OP, last_resort=True, priority=1)
+def _has_quantized_constant(node: Node) -> bool:
+    return any(map(_stored_behind, node.inputs))
+
+
+@rewrite("dequantize-constants", ANY_OP, last_resort=True, priority=1, when=_has_quantized_constant)
 def dequantize_constants(node: Node, b: Builder) -> list[Value]:
     """Store a node's quantized constants as the floats that they stand for."""
     require_plain(node, b)
     sources = [_stored_behind(value) for value in node.inputs]
-    if not any(sources):
-        raise Inapplicable("it has no quantized constant")
     b.is_a_guess = True
     b.involve(*filter(None, sources))
     inputs = (

@@ -53,8 +53,15 @@ _LOW_RANK_FORMS: dict[str, Callable[[Node, Builder], Value | Sequence[Value]]] =
 }
 
 
+def _has_many_axes(node: Node) -> bool:
+    return any(len(value.shape or ()) > 4 for value in (*node.inputs, *node.outputs))
+
+
 @rewrite(
-    "merge-axes", *(op for op in _LOW_RANK_FORMS if op not in QDQ_OPS), fidelity=Fidelity.ROUNDING
+    "merge-axes",
+    *(op for op in _LOW_RANK_FORMS if op not in QDQ_OPS),
+    fidelity=Fidelity.ROUNDING,
+    when=_has_many_axes,
 )
 def merge_axes(node: Node, b: Builder) -> list[Value]:
     """Merge the neighbouring axes that a node treats alike, between Reshapes.
@@ -63,8 +70,6 @@ def merge_axes(node: Node, b: Builder) -> list[Value]:
     is rewritten at once, so that they vanish.
     """
     rank = max(value.rank for value in (*node.inputs, *node.outputs) if value)
-    if rank <= 4:
-        raise Inapplicable("it has few axes already")
     # Alone first; then with the nodes that are tied to it by tensors of ever fewer axes.
     limit = b.choose(range(rank, 3, -1), first_legal=True)
     region = _region(node, limit)

@@ -42,17 +42,20 @@ def merge_transposes(node: Node, b: Builder) -> Value:
     return b.transpose(x, [permutation(first)[axis] for axis in permutation(node)])
 
 
-@rewrite("share-twins", ANY_OP, stage=Stage.TIDY)
+def _is_shareable(node: Node) -> bool:
+    """Other operators may be part of a pattern, or random. The file's own nodes stay."""
+    return node.op in SHAREABLE and node.origin is not node
+
+
+@rewrite("share-twins", ANY_OP, stage=Stage.TIDY, when=_is_shareable)
 def share_twins(node: Node, b: Builder) -> list[Value]:
     """Reuse the result of an earlier node that moves, pools or combines the same inputs alike.
 
     Pools of 5, 9 and 13 cells on one tensor so become a single chain of six 3x3 pools.
     """
-    if node.op not in SHAREABLE:
-        raise Inapplicable("it may be part of a pattern, or random")
     x = next((value for value in node.inputs if value and value.data is None), None)
-    if x is None or node.origin is node or any(value.is_output for value in node.outputs):
-        raise Inapplicable("it is no inner node that a rewrite made")
+    if x is None or any(value.is_output for value in node.outputs):
+        raise Inapplicable("it is no inner node")
     for other in x.consumers:
         if other.graph is node.graph and other.order < node.order and _are_twins(node, other):
             b.involve(other)

@@ -33,6 +33,8 @@ def step_after(value: Value) -> Node | None:
     Whole numbers, halves and their means can sit right on a step. What has passed through learned
     weights does so only by chance.
     """
+    if (node := value.definition) and node.op in _LAYERS and _scatters(node, value):
+        return None
     step = _search(value, "step", _sits_on_step, _scatters)
     return step if step is not None and not facts_of(value).is_diffuse else None
 
