@@ -8,7 +8,9 @@ from onnxlint.session import Session
 from onnxlint.settings import FixSettings
 
 
-def run_session(session: Session, fix: FixSettings | None, progress: Progress = SILENT) -> Result:
+def run_session(
+    session: Session, fix: FixSettings | None, progress: Progress = SILENT, may_fork: bool = False
+) -> Result:
     """What a plain `check` does not need is imported late, since start-up is most of its time."""
     settings = session.settings
     if settings.compile_options is not None:
@@ -24,7 +26,7 @@ def run_session(session: Session, fix: FixSettings | None, progress: Progress = 
 
         result = confirmed_check(session, settings.compiler, progress)
     else:
-        result = session.check()
+        result = session.check(may_fork)
     if settings.compile_options is not None:
         from onnxlint.compile_options import write_compile_options
 

@@ -135,6 +135,8 @@ class ModelRewrite:
     """Within a stage the higher runs first, and of equals the first by name."""
     checks: tuple[str, ...] = ()
     """The only kinds of finding that it is for, where other rewrites serve its rules too."""
+    when: Callable[[Analysis], object] | None = None
+    """A quick test, which spares running its rules on a model that it is not about."""
 
     @property
     def explanation(self) -> str:
@@ -267,6 +269,7 @@ def model_rewrite(
     keeps_verdicts: bool = False,
     priority: int = 0,
     checks: tuple[str, ...] = (),
+    when: Callable[[Analysis], object] | None = None,
 ) -> Callable[[_Function], _Function]:
     """Register `apply(fixer, problems)`, which runs when a rule in `fixes` has findings."""
     rules = (fixes,) if isinstance(fixes, str) else fixes
@@ -274,7 +277,9 @@ def model_rewrite(
         _REGISTRY.model_rewrites,
         "rewrite",
         name,
-        lambda apply: ModelRewrite(name, rules, stage, apply, keeps_verdicts, priority, checks),
+        lambda apply: ModelRewrite(
+            name, rules, stage, apply, keeps_verdicts, priority, checks, when
+        ),
     )
 
 

@@ -9,7 +9,7 @@ from onnx import ModelProto
 
 from onnxlint.checking.analysis import Analysis, Placement
 from onnxlint.checking.diagram import diagram_of, terminals_of
-from onnxlint.checking.findings import Findings, revised
+from onnxlint.checking.findings import Fate, Findings, revised
 from onnxlint.checking.optimizers import onnxruntime_notes, simplify_notes
 from onnxlint.checking.problem import Problem
 from onnxlint.checking.releases import release_notes
@@ -19,6 +19,7 @@ from onnxlint.fixing.blame import Change, Exclusions, Objection, settle
 from onnxlint.fixing.fixer import DraftChecker, Fixer
 from onnxlint.fixing.journal import Journal
 from onnxlint.fixing.price import mac_allowance
+from onnxlint.forking import has_spare_core, head_start
 from onnxlint.graph.cost import macs, weight_bytes
 from onnxlint.graph.importer import import_model
 from onnxlint.graph.inference import Inference
@@ -35,6 +36,10 @@ Origin = Path | bytes
 # The search for a rewrite that does harm runs all of them again, on this many nodes in all.
 _BLAME_EFFORT = 12_000
 _MOST_TRIALS = 64
+_WORTH_A_FORK = 1000
+
+_Subject = tuple[str, str, int | None]
+"""A finding's rule and check, and its node's position in the file."""
 
 
 class _Rewritten(NamedTuple):
@@ -112,7 +117,10 @@ class Session:
         excluded: Exclusions | None = None,
     ) -> Journal:
         """Fix the graph in memory, so that it is no worse off. `model` is then the result."""
-        journal = self._rewrite(checker, progress, excluded)
+        if self.is_rewritten:
+            self._open()
+        before = self.standing()
+        journal = self._rewrite(lambda: before, checker, progress, excluded)
         for node in dict.fromkeys(p.node for p in self.analysis.plain_problems() if p.node):
             if self.model.strips_debug_text or node.origin is not node:
                 keep_provenance(node)
@@ -120,13 +128,11 @@ class Session:
 
     def _rewrite(
         self,
+        before: Callable[[], Standing],
         checker: Callable[[Model], DraftChecker] | None = None,
         progress: Progress = SILENT,
         excluded: Exclusions | None = None,
     ) -> Journal:
-        if self.is_rewritten:
-            self._open()
-        before = self.standing()
         allowance = mac_allowance(sum(map(macs, self.model.graph)), self.settings.max_growth)
 
         def run(excluded: Exclusions) -> _Rewritten:
@@ -149,47 +155,54 @@ class Session:
             if restless:
                 objection = Objection("the rewrites go in circles", [[each] for each in restless])
             elif journal.changes:
-                acceptance = Acceptance(before, self.analysis, self.settings.ignore)
+                acceptance = Acceptance(before(), self.analysis, self.settings.ignore)
                 objection = acceptance.regression(journal) or over_budget(journal, allowance)
             return _Rewritten(journal, [*journal.changes], objection)
 
         trials = min(_MOST_TRIALS, _BLAME_EFFORT // (len(self.file_nodes) + 1) + 4)
         return settle(run, excluded or {}, trials).journal
 
-    def check(self) -> Result:
-        problems = self.problems()
-        findings = [self.finding(problem) for problem in problems]
-        result = self.result(findings)
-        if blocker := problems and self.blocker():
-            obstacle = f"the {blocker.rule} error must be mended first"
-            pairs = zip(problems, findings, strict=True)
-            return replace(
-                result,
-                findings=[f if p.blocks_fix else replace(f, obstacle=obstacle) for p, f in pairs],
-            )
-        if problems:
-            sites = {node: site for site, node in enumerate(self.file_nodes)}
-            fate = self.fates(self._rewrite(), {problem.rule for problem in problems})
-            # The rewrites may have started again, on a model whose nodes are other objects.
-            origins = (p.node and self.file_nodes[sites[p.node]] for p in problems)
-            judged = zip(problems, map(fate, findings, origins), strict=True)
-            findings = [f for p, f in judged if not (f.fixable and p.only_if_left)]
-        return replace(
-            result, findings=findings, notes=[*result.notes, *simplify_notes(self.analysis)]
-        )
+    def check(self, may_fork: bool = False) -> Result:
+        """With `may_fork`, the rewrites of a large graph run while its findings are worded."""
+        forks = may_fork and len(self.file_nodes) >= _WORTH_A_FORK and has_spare_core()
+        with head_start(self._dry_run, forks) as dry_run:
+            problems = self.problems()
+            findings = [self.finding(problem) for problem in problems]
+            result = self.result(findings)
+            if blocker := problems and self.blocker():
+                obstacle = f"the {blocker.rule} error must be mended first"
+                pairs = zip(problems, findings, strict=True)
+                findings = [f if p.blocks_fix else revised(f, obstacle=obstacle) for p, f in pairs]
+                return replace(result, findings=findings)
+            if not problems:
+                return replace(result, notes=[*result.notes, *simplify_notes(self.analysis)])
+            sites: dict[Node | None, int] = {n: site for site, n in enumerate(self.file_nodes)}
+            subjects = [(p.rule, p.key, sites.get(p.node)) for p in problems]
+            fates, notes = dry_run((self.standing(), subjects))
+        judged = zip(problems, findings, fates, strict=True)
+        findings = [fate.told(f) for p, f, fate in judged if not (fate.fixable and p.only_if_left)]
+        return replace(result, findings=findings, notes=[*result.notes, *notes])
+
+    def _dry_run(
+        self, question: Callable[[], tuple[Standing, list[_Subject]]]
+    ) -> tuple[list[Fate], list[str]]:
+        """What `fix` would make of each finding, and the notes on the model that it would write."""
+        journal = self._rewrite(lambda: question()[0])
+        subjects, nodes = question()[1], self.file_nodes
+        fate = self.fates(journal, {rule for rule, _, _ in subjects})
+        fates = [fate(rule, key, None if at is None else nodes[at]) for rule, key, at in subjects]
+        return fates, [*simplify_notes(self.analysis)]
 
     def fates(
         self, journal: Journal, rules: Iterable[str] | None = None
-    ) -> Callable[[Finding, Node | None], Finding]:
-        """After `rewrite`: a function that tells a finding, at a node of the file, how it fared."""
+    ) -> Callable[[str, str, Node | None], Fate]:
+        """After `rewrite`: how a rule's check, at a node of the file, has fared."""
         left = {problem.identity for problem in self.analysis.plain_problems(rules)}
 
-        def fate(finding: Finding, origin: Node | None) -> Finding:
-            if (finding.rule, finding.check, origin) in left:
-                return revised(
-                    finding, obstacle=journal.obstacle(finding.rule, origin, self.target)
-                )
-            return revised(finding, fixable=True, rewrite=journal.remedy(finding.rule, origin))
+        def fate(rule: str, check: str, origin: Node | None) -> Fate:
+            if (rule, check, origin) in left:
+                return Fate(False, None, journal.obstacle(rule, origin, self.target))
+            return Fate(True, journal.remedy(rule, origin), None)
 
         return fate
 

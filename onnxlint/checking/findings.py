@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from typing import NamedTuple
 
 from onnxlint.checking.analysis import Analysis
 from onnxlint.checking.causes import Causes
@@ -12,6 +13,17 @@ from onnxlint.graph.ir import Node
 from onnxlint.graph.provenance import Provenance, provenance
 from onnxlint.results import Finding, Severity
 from onnxlint.words import listing
+
+
+class Fate(NamedTuple):
+    """What `fix` makes of a finding."""
+
+    fixable: bool
+    rewrite: str | None
+    obstacle: str | None
+
+    def told(self, finding: Finding) -> Finding:
+        return revised(finding, fixable=self.fixable, rewrite=self.rewrite, obstacle=self.obstacle)
 
 
 class Findings:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from onnxlint.checking.problem import Problem
 from onnxlint.graph.ir import Node
 
 # How many edges away from a change a node may have gained a problem, or a way to mend one.
@@ -10,8 +11,8 @@ _REACH = 2
 
 class Agenda:
     def __init__(self) -> None:
-        self.clear: set[Node] = set()
-        """Nodes that had nothing to mend. Each round judges all anew, so this is only a hint."""
+        self.verdicts: dict[Node, list[Problem]] = {}
+        """Of the nodes that no change has come near. Each round judges all anew."""
         self.stuck: dict[Node, set[tuple[str, str]]] = {}
         """Nodes that no rewrite could lower, with the rules and checks that they broke."""
         self._waiting: dict[Node, list[Node]] = {}
@@ -30,7 +31,7 @@ class Agenda:
             before = [v.producer for node in before for v in node.inputs if v.producer]
             after = [user for node in after for v in node.outputs for user in v.consumers]
             near.update(before, after)
-        self.clear -= near
         for member in near:
+            self.verdicts.pop(member, None)
             for node in self._waiting.pop(member, ()):
                 self.stuck.pop(node, None)

@@ -93,7 +93,7 @@ class Builder:
 
     def require_finite(self, *values: Value) -> None:
         """For values that the new nodes multiply by zero, which does not cancel an infinity."""
-        if not all(facts_of(value).is_finite for value in values):
+        if self.may_add_nodes and not all(facts_of(value).is_finite for value in values):
             self.unsafe("its input may be infinite or NaN, which would spread to other elements")
 
     def trust(self, value: Value) -> Value:

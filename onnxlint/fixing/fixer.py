@@ -89,7 +89,6 @@ class Fixer:
         rewrites = sorted(registry().model_rewrites.values(), key=lambda r: (-r.priority, r.name))
         for _ in range(MAX_ROUNDS):
             before, self._recent = self._edits, []
-            self._agenda.clear = {n for n in self.analysis.nodes if not self._work_on(n)}
             for stage in Stage:
                 if stage == Stage.SETTLED and self._edits != before:
                     break
@@ -232,6 +231,8 @@ class Fixer:
         self._defaults -= self.model.frozen_defaults
 
     def _run_model_rewrite(self, rewrite: ModelRewrite) -> None:
+        if rewrite.when and not rewrite.when(self.analysis):
+            return
         found = (p for rule in rewrite.rules for p in self.analysis.model_problems(rule))
         problems = [p for p in found if self._wanted(p) and p.key in (rewrite.checks or (p.key,))]
         if not problems:
@@ -298,9 +299,14 @@ class Fixer:
             self.analysis = Analysis(self.model, self.target)
 
     def _legalize(self, stage: Stage) -> None:
-        clear, before = self._agenda.clear, self._edits
+        if stage == Stage.FUSE:
+            self._agenda.verdicts = {n: self.analysis.verdict(n) for n in self.analysis.nodes}
+        verdicts = self._agenda.verdicts
         nodes = [
-            n for n in self.analysis.nodes if n not in clear and self._search.tiers(n.op, stage)
+            node
+            for node in self.analysis.nodes
+            if verdicts.get(node) != [] and self._search.tiers(node.op, stage)
+            if node not in verdicts or self._has_work(verdicts[node])
         ]
         if nodes and stage == Stage.LOWER:
             self._progress.start("Rewriting", len(nodes))
@@ -308,23 +314,23 @@ class Fixer:
             self._progress.advance()
             if not self._is_editable(node):
                 continue
-            judge = self.analysis.verdict if self._edits == before else self.analysis.judge
-            if not self._has_work(problems := judge(node)):
-                self._agenda.clear.add(node)
-            elif stage == Stage.LOWER and self._agenda.stuck.get(node) == _checks(problems):
+            if (problems := self._agenda.verdicts.get(node)) is None:
+                problems = self._agenda.verdicts[node] = self.analysis.judge(node)
+            is_stuck = stage == Stage.LOWER and self._agenda.stuck.get(node) == _checks(problems)
+            if is_stuck or not self._has_work(problems) or self._awaits_shapes(node, problems):
                 continue
-            elif not self._awaits_shapes(node, problems) and (
-                draft := self.verified_draft(node, node.opset, stage, problems=problems)
-            ):
+            if draft := self.verified_draft(node, node.opset, stage, problems=problems):
                 self.commit(draft)
 
     def _foldable_nodes(self) -> Iterator[Node]:
-        nodes = [n for n in self.analysis.nodes if n.output.data is not None and self._work_on(n)]
+        """From the outputs backward, since one fold removes all that only its node reads."""
+        nodes = [n for n in self.analysis.nodes if n.op != "Constant" and n.output.data is not None]
         if nodes:
             self._progress.start("Folding", len(nodes))
         for node in reversed(nodes):
             self._progress.advance()
-            yield node
+            if node in node.graph and self._has_work(self.analysis.judge(node)):
+                yield node
 
     def _untidy_nodes(self) -> Iterator[Node]:
         """One merge can open the next, and waiting for it would cost a whole round."""
@@ -345,9 +351,6 @@ class Fixer:
 
     def _has_work(self, problems: list[Problem]) -> bool:
         return any(not problem.muted and self._wanted(problem) for problem in problems)
-
-    def _work_on(self, node: Node) -> bool:
-        return bool(problems := self.analysis.verdict(node)) and self._has_work(problems)
 
 
 def _checks(problems: list[Problem]) -> set[tuple[str, str]]:

@@ -65,12 +65,12 @@ class Before:
         findings = []
         for finding, (key, only_if_left) in zip(self.result.findings, self._subjects, strict=True):
             fates = [
-                fate(finding, own.get(key))
+                fate(finding.rule, finding.check, own.get(key))
                 for (own, fate), problems in zip(views, met, strict=True)
                 if problems is None or (finding.rule, finding.check, key) in problems
             ]
             if fates:
-                finding = min(fates, key=lambda fate: fate.fixable)
+                finding = min(fates, key=lambda fate: fate.fixable).told(finding)
             elif finding.identity not in standing:
                 finding = replace(finding, fixable=True, rewrite=restructuring)
             if not (finding.fixable and only_if_left):

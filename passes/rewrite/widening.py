@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
-from onnxlint.extend import ABSENT, Declined, Fidelity, Node, Problem, Stage, Value
+from onnxlint.extend import ABSENT, Analysis, Declined, Fidelity, Node, Problem, Stage, Value
 from onnxlint.fixing.fixer import Fixer
 from onnxlint.graph.folding import folds_away
 from onnxlint.graph.traits import MOVEMENT_OPS
@@ -18,8 +18,12 @@ _CROSSINGS = {"enter-float16", "leave-float16"}
 _HALF = TensorProto.FLOAT16
 
 
+def _has_halves(analysis: Analysis) -> bool:
+    return any(v.dtype == _HALF for node in analysis.nodes for v in (*node.inputs, *node.outputs))
+
+
 # Before the opset changes and patterns are matched, which then work on exact constants.
-@model_rewrite(_NAME, fixes="unsupported-dtype", stage=Stage.FOLD)
+@model_rewrite(_NAME, fixes="unsupported-dtype", stage=Stage.FOLD, when=_has_halves)
 def widen_floats(fixer: Fixer, problems: list[Problem]) -> None:
     """Turn float16 weights into float32, and with them all the float16 arithmetic.
 
