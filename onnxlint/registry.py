@@ -9,6 +9,8 @@ from enum import IntEnum
 from functools import cache
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from msgspec import Struct
+
 from onnxlint import plugins
 from onnxlint.errors import warn
 from onnxlint.tables.schema import Fact, Section
@@ -66,16 +68,14 @@ class Rule(Generic[Settings]):
         self.check_model = check
 
 
-@dataclass(frozen=True)
-class Measure:
+class Measure(Struct, frozen=True):
     label: str
     read: Callable[..., Any]
     arguments: int
     is_shallow: bool = False
 
 
-@dataclass(frozen=True)
-class Placer:
+class Placer(Struct, frozen=True):
     place: Callable[[Any, Analysis], Placement]
     settings: type[Section]
 
@@ -123,8 +123,7 @@ class Rewrite:
         return inspect.getdoc(self.build) or ""
 
 
-@dataclass(frozen=True)
-class ModelRewrite:
+class ModelRewrite(Struct, frozen=True):
     name: str
     rules: tuple[str, ...]
     stage: Stage
@@ -143,8 +142,7 @@ class ModelRewrite:
         return inspect.getdoc(self.apply) or ""
 
 
-@dataclass(frozen=True)
-class GraphEdit:
+class GraphEdit(Struct, frozen=True):
     name: str
     stage: Stage
     apply: Callable[[Fixer, Node], bool]

@@ -179,9 +179,9 @@ class Session:
             sites: dict[Node | None, int] = {n: site for site, n in enumerate(self.file_nodes)}
             subjects = [(p.rule, p.key, sites.get(p.node)) for p in problems]
             fates, notes = dry_run((self.standing(), subjects))
-        judged = zip(problems, findings, fates, strict=True)
-        findings = [fate.told(f) for p, f, fate in judged if not (fate.fixable and p.only_if_left)]
-        return replace(result, findings=findings, notes=[*result.notes, *notes])
+            judged = zip(problems, findings, fates, strict=True)
+            told = [fate.told(f) for p, f, fate in judged if not (fate.fixable and p.only_if_left)]
+            return replace(result, findings=told, notes=[*result.notes, *notes])
 
     def _dry_run(
         self, question: Callable[[], tuple[Standing, list[_Subject]]]

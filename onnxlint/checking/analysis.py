@@ -11,6 +11,7 @@ from onnxlint.graph.folding import folds_away
 from onnxlint.graph.ir import Node
 from onnxlint.graph.model import Model
 from onnxlint.registry import registry
+from onnxlint.tables.patterns import Matches
 from onnxlint.tables.schema import Effect, Fact
 from onnxlint.tables.target import Target
 
@@ -46,6 +47,8 @@ class Analysis:
             if rule.check_node and (rule.judges_nodes_if is None or rule.judges_nodes_if(target))
         ]
         self._verdicts: dict[Node, list[Problem]] = {}
+        self.matches: Matches = {}
+        """Of the table's patterns. Like the verdicts, they hold until the graph changes."""
         self._later: dict[Target, Analysis] = {}
         self._model_problems: dict[str, list[Problem]] = {}
 
@@ -83,7 +86,7 @@ class Analysis:
             concerns=concerns,
         )
 
-    def judge(self, node: Node) -> list[Problem]:
+    def judge(self, node: Node, known: Matches | None = None) -> list[Problem]:
         """The problems of a node as the graph stands now. Unlike `verdict`, never remembered."""
         if node.violations or node.graph.is_dormant or self.overrides.exempts(node):
             return []
@@ -94,13 +97,17 @@ class Analysis:
             if problems and rule.yields and not all(problem.muted for problem in problems):
                 break
             if found := [*check(node, settings, self)]:
-                problems += self._unless_fused(node, found) if rule.waived_when_fused else found
+                problems += (
+                    self._unless_fused(node, found, known) if rule.waived_when_fused else found
+                )
         return problems
 
-    def _unless_fused(self, node: Node, problems: list[Problem]) -> list[Problem]:
+    def _unless_fused(
+        self, node: Node, problems: list[Problem], known: Matches | None
+    ) -> list[Problem]:
         """A pattern clears its nodes, unless its row has an effect, which then takes over."""
         for pattern in self.target.patterns_with(node.op):
-            if pattern.around(node):
+            if pattern.around(node, known):
                 break
         else:
             return problems
@@ -113,7 +120,7 @@ class Analysis:
 
     def verdict(self, node: Node) -> list[Problem]:
         if (problems := self._verdicts.get(node)) is None:
-            problems = self._verdicts[node] = self.judge(node)
+            problems = self._verdicts[node] = self.judge(node, self.matches)
         return problems
 
     def take_verdicts_of(self, earlier: "Analysis") -> None:

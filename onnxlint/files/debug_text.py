@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 
 KEPT_LINES = "onnxlint/1 "
@@ -24,8 +24,7 @@ _ABSOLUTE_PATH = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class DebugText:
+class DebugText(Struct, frozen=True):
     size: int
     places: int
     paths: list[str]

@@ -88,6 +88,7 @@ class _Reader:
             self._read,
             lambda field: field.end - field.body > smallest,
             self._leave_payload,
+            longer_than=smallest,
             longest_attribute=_MOST_FIELDS,
             drop_from_nodes=self._leave_debug_text if without_debug_text else None,
         )

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from onnxlint.errors import OnnxlintError, first_line
 from onnxlint.files.reader import read_skeleton
@@ -11,8 +12,7 @@ from onnxlint.files.staging import is_stream
 from onnxlint.files.text_formats import text_format
 
 
-@dataclass(frozen=True)
-class FileKind:
+class FileKind(Struct, frozen=True):
     noun: str
     suffixes: Collection[str]
     is_in: Callable[[Path], bool]

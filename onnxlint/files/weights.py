@@ -126,8 +126,8 @@ def graph_tensors(graph: GraphProto) -> Iterator[tuple[str, TensorProto]]:
 
 def _node_tensors(nodes: Iterable[NodeProto]) -> Iterator[tuple[str, TensorProto]]:
     for node in nodes:
-        if node.attribute:
-            yield from _attribute_tensors(node.output[0] if node.output else "", node.attribute)
+        if attributes := node.attribute:
+            yield from _attribute_tensors(next(iter(node.output), ""), attributes)
 
 
 def _attribute_tensors(

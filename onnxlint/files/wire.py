@@ -20,6 +20,7 @@ _CHILDREN = {
 # Protobuf merges repeats of these fields into one tensor, so such halves must stay whole.
 _MERGED = {"attribute": (5, 22), "sparse": (1, 2)}
 _LONGEST_HEADER = 20
+_SHORT_TAGS = frozenset(number << 3 | DELIMITED for number in range(1, 16))
 
 Chunk = TypeVar("Chunk", bound=Sized)
 Read = Callable[[int, int], bytes]
@@ -72,11 +73,19 @@ def _varint(data: bytes, at: int, longest: int, position: int) -> tuple[int, int
     raise WireError(f"the number at byte {position + at:,} is too long")
 
 
-def fields(read: Read, start: int, end: int) -> Iterator[Field]:
-    """The fields of the message in a byte range. Those inside groups are passed over."""
+def fields(read: Read, start: int, end: int, longer_than: int = 0) -> Iterator[Field]:
+    """The fields of the message in a byte range. Those inside groups are passed over.
+
+    So may be those of no more than `longer_than` bytes, such as a graph's thousands of nodes.
+    """
     open_groups = 0
     while start < end:
         head = read(start, min(_LONGEST_HEADER, end - start))
+        if longer_than and len(head) > 2 and head[0] in _SHORT_TAGS and min(head[1:3]) < 0x80:
+            size, length = (2, head[1]) if head[1] < 0x80 else (3, head[1] - 0x80 | head[2] << 7)
+            if length <= longer_than and start + size + length <= end:
+                start += size + length
+                continue
         tag, size = _varint(head, 0, 5, start)
         number, kind, length = tag >> 3, tag & 7, 0
         if (number == 0 and not open_groups) or kind > FIXED32:
@@ -114,10 +123,15 @@ class TensorEditor(Generic[Chunk]):
         enter: Callable[[Field], bool],
         edit: Callable[[int, int], list[bytes | range | Chunk]],
         *,
+        longer_than: int = 0,
         longest_attribute: int | None = None,
         drop_from_nodes: Callable[[Field], bool] | None = None,
     ) -> None:
-        """An attribute with more fields than `longest_attribute` is copied without a look."""
+        """An attribute with more fields than `longest_attribute` is copied without a look.
+
+        `enter` must turn down a field of no more than `longer_than` bytes, and may not be asked.
+        """
+        self._longer_than = longer_than
         self._read, self._enter, self._edit = read, enter, edit
         self._longest_attribute, self._drop = longest_attribute, drop_from_nodes
 
@@ -143,9 +157,10 @@ class TensorEditor(Generic[Chunk]):
         return chunks
 
     def _editable_fields(self, start: int, end: int, message: str) -> Iterator[Field]:
-        found = fields(self._read, start, end)
         if message not in _MERGED:
+            found = fields(self._read, start, end, self._longer_than)
             return (field for field in found if field.kind == DELIMITED)
+        found = fields(self._read, start, end)
         first = list(islice(found, self._longest_attribute))
         if next(found, None) is not None:
             return iter(())

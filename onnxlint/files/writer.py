@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Literal
 
+from msgspec import Struct
 from onnx import ModelProto, StringStringEntryProto, TensorProto, helper
 
 from onnxlint.errors import OnnxlintError
@@ -44,14 +45,12 @@ Placed = tuple[TensorProto, Payload, int]
 """A tensor, its bytes, and their offset in a data file."""
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     external_data: ExternalData = "auto"
     max_data_file_size: int | None = None
 
 
-@dataclass(frozen=True)
-class Staged:
+class Staged(Struct, frozen=True):
     """A whole model under a temporary name."""
 
     path: Path

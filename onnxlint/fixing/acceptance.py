@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from onnxlint.checking.analysis import Analysis
 from onnxlint.checking.problem import Problem
@@ -14,8 +15,7 @@ from onnxlint.words import count
 _Kind = tuple[str, str]
 
 
-@dataclass(frozen=True)
-class Standing:
+class Standing(Struct, frozen=True):
     """How a model fares on its target, in terms that outlast its nodes."""
 
     errors: Counter[_Kind]

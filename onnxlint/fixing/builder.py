@@ -12,7 +12,7 @@ from onnxlint.files.payload import Array
 from onnxlint.graph.inference import Inference
 from onnxlint.graph.ir import ABSENT, Node, Value
 from onnxlint.graph.schemas import Schema, newest_opset, schema_of
-from onnxlint.graph.tensor import Tensor, dtype_name, numpy_dtype
+from onnxlint.graph.tensor import Tensor, dtype_name, integers, numpy_dtype
 from onnxlint.graph.values import facts_of, magnifier_after, step_after
 from onnxlint.graph.values.facts import exactly, fit, is_real, largest, smallest_normal
 
@@ -191,6 +191,9 @@ class Builder:
 
     def constant(self, contents: Any, dtype: int | None = None) -> Value:
         """A small constant. Python's numbers default to int64 and float32."""
+        is_plain = type(contents) is tuple and all(type(n) is int for n in contents)
+        if is_plain and dtype in (None, TensorProto.INT64):
+            return self.stored(integers(contents, (len(contents),), TensorProto.INT64))
         if dtype == TensorProto.FLOAT16 and isinstance(contents, int | float):
             _require_room(contents, dtype)
         array = np.asarray(contents, numpy_dtype(dtype) if dtype else None)

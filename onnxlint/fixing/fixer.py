@@ -301,12 +301,10 @@ class Fixer:
     def _legalize(self, stage: Stage) -> None:
         if stage == Stage.FUSE:
             self._agenda.verdicts = {n: self.analysis.verdict(n) for n in self.analysis.nodes}
-        verdicts = self._agenda.verdicts
+        verdicts, nodes = self._agenda.verdicts, self.analysis.nodes
+        ops = {op for op in {node.op for node in nodes} if self._search.tiers(op, stage)}
         nodes = [
-            node
-            for node in self.analysis.nodes
-            if verdicts.get(node) != [] and self._search.tiers(node.op, stage)
-            if node not in verdicts or self._has_work(verdicts[node])
+            n for n in nodes if n.op in ops and (n not in verdicts or self._has_work(verdicts[n]))
         ]
         if nodes and stage == Stage.LOWER:
             self._progress.start("Rewriting", len(nodes))
@@ -350,7 +348,10 @@ class Fixer:
         return node in node.graph and not node.violations and not node.graph.is_in_function
 
     def _has_work(self, problems: list[Problem]) -> bool:
-        return any(not problem.muted and self._wanted(problem) for problem in problems)
+        for problem in problems:  # noqa: SIM110  (A generator would double the time.)
+            if not problem.muted and self._wanted(problem):
+                return True
+        return False
 
 
 def _checks(problems: list[Problem]) -> set[tuple[str, str]]:

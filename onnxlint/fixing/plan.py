@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from onnxlint.files.reader import Skeleton
 from onnxlint.graph.model import Model
@@ -16,8 +17,7 @@ class NothingToDo(Exception):
     """The model does not have the trouble that a plan is for. The message says so."""
 
 
-@dataclass(frozen=True)
-class Port:
+class Port(Struct, frozen=True):
     """A new input or output, in terms of the original's tensors."""
 
     sources: tuple[str, ...]

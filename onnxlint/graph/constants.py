@@ -11,7 +11,7 @@ from onnxlint.files.payload import Array
 from onnxlint.graph import kernels
 from onnxlint.graph.ir import Dim, Node, Shape, Unknown, Value
 from onnxlint.graph.operands import slice_ranges
-from onnxlint.graph.tensor import Tensor, dtype_name
+from onnxlint.graph.tensor import Tensor, dtype_name, integers
 from onnxlint.graph.traits import SIZED_BY_VALUES_OPS, VIEW_OPS
 
 # A result counts as a constant only if it outgrows the stored data behind it by at most this
@@ -59,7 +59,7 @@ def _set_elements(value: Value, elements: Shape) -> None:
     if value.dtype not in _INDEX_TYPES or value.rank > 1 or value.size != len(elements):
         return
     if all(isinstance(element, int) for element in elements):
-        value.data = Tensor.of(np.array(elements, dtype_name(value.dtype)).reshape(value.dims))
+        value.data = integers(elements, value.dims, value.dtype)
     else:
         value.elements = elements
 

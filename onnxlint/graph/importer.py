@@ -169,9 +169,9 @@ class _Importer:
         return None
 
     def _literal(self, proto: TensorProto, node: Node) -> Tensor | None:
-        """Exporters write the same few numbers thousands of times. Each is decoded once."""
+        """Exporters write the same few numbers thousands of times. Each becomes one Tensor."""
         if twin := self._literals.get(key := proto.SerializeToString()):
-            return Tensor(twin.dtype, twin.shape, twin.array, cheap=True, proto=proto)
+            return twin
         if (tensor := self._tensor(proto, node.output.name, node)) and tensor.cheap:
             self._literals[key] = tensor
         return tensor

@@ -1,6 +1,8 @@
 """Types, shapes and constants for every value, found one node at a time."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from operator import attrgetter
+from typing import Any
 
 from onnx import TensorProto
 
@@ -9,18 +11,21 @@ from onnxlint.graph import constants, control_flow
 from onnxlint.graph.ir import Dim, Graph, Node, Shape, Unknown, Value
 from onnxlint.graph.model import Model, SpecViolation
 from onnxlint.graph.operands import Window
-from onnxlint.graph.operator_inference import Inferred, infer_operator, signature
+from onnxlint.graph.operator_inference import Inferred, attribute_bytes, infer_operator, signature
 from onnxlint.graph.types import assume_shape, is_typed, parse_type, proved_shapes, shapes_conflict
 from onnxlint.graph.values.assumptions import mark_inputs
 
 _MAX_DIM = 2**63 - 1
 _SAME_TYPE_AS_INPUT = ("GroupNormalization", "MeanVarianceNormalization")
+_OPERAND = attrgetter("__class__", "dtype", "shape", "data", "oversized", "elements", "assumed")
+_RESULT = attrgetter("dtype", "shape", "container", "data", "elements")
 
 
 class Inference:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._answers: dict[Hashable, Inferred] = {}
+        self._results: dict[Hashable, list[tuple[Any, ...]]] = {}
         self._symbols: dict[str, int] = {}
         self._reported: set[SpecViolation] = set()
         self._has_decided = False
@@ -69,19 +74,32 @@ class Inference:
     def infer_node(self, node: Node) -> None:
         if node.op == "Constant" and (data := node.output.data) and len(node.attrs) == 1:
             node.output.dtype, node.output.shape = data.dtype, data.shape
-            return
-        if node.schema is not None:
-            self._infer_operator(node)
-        if node.bodies or node.expansion is not None:
+        elif node.bodies or node.expansion is not None:
+            if node.schema is not None:
+                self._infer_operator(node)
             self._has_decided |= node.op == "If" and control_flow.sure_body(node) is not None
             control_flow.infer(node, self.infer_graph)
-        elif node.schema is not None and not node.violations:
+        elif node.schema is not None and not self._recall(node, key := _same_work(node)):
+            is_sound = self._infer_operator(node)
+            if node.violations:
+                return
             for value in node.outputs:
                 value.assumed = False
-            if True in [value.assumed for value in node.inputs]:
+            if any(value.assumed for value in node.inputs):
                 self._infer_from_proved_shapes(node)
-            else:
-                constants.propagate(node)
+                return
+            constants.propagate(node)
+            if is_sound and key and not any(map(_is_pending, node.outputs)):
+                self._results[key] = [*map(_RESULT, node.outputs)]
+
+    def _recall(self, node: Node, key: Hashable) -> bool:
+        """Take over the results of a node that did the same to the same constants and types."""
+        if (results := self._results.get(key)) is None or node.violations:
+            return False
+        for v, result in zip(node.outputs, results, strict=True):
+            v.dtype, v.shape, v.container, v.data, v.elements = result
+            v.assumed = False
+        return True
 
     def _infer_from_proved_shapes(self, node: Node) -> None:
         shapes = {value: value.shape for value in node.outputs if value}
@@ -92,7 +110,8 @@ class Inference:
             assume_shape(value, shape, None if node.violations else value.shape)
         node.violations = ()
 
-    def _infer_operator(self, node: Node) -> None:
+    def _infer_operator(self, node: Node) -> bool:
+        """Whether it found the outputs' types, and no fault."""
         assert node.schema is not None
         key = signature(node)
         if (answer := self._answers.get(key)) is None:
@@ -105,6 +124,7 @@ class Inference:
             error = _refine(node)
         if error and not ((answer.shapes_clash or answer.types) and self._excuse(node)):
             node.violations = (error,)
+        return bool(answer.types) and not error
 
     def _excuse(self, node: Node) -> bool:
         """Shapes chosen for one branch need not suit another; that one then cannot run."""
@@ -156,6 +176,20 @@ class Inference:
         if isinstance(declared, str):
             return self._symbols.get(declared, declared) if is_custom else inferred or declared
         return declared
+
+
+def _same_work(node: Node) -> Hashable:
+    """Equal for nodes whose results are. Small constants that are equal are mostly one object."""
+    for value in node.inputs:
+        if value.container is not None:
+            return None
+    operands = map(_OPERAND, node.inputs)
+    return node.schema, node.opset, attribute_bytes(node), *map(bool, node.outputs), *operands
+
+
+def _is_pending(value: Value) -> bool:
+    """Whether its contents are yet to be computed, by its own node."""
+    return value.oversized is not None or (value.data is not None and not value.data.is_loaded)
 
 
 def _refine(node: Node) -> str | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from onnx import GraphProto, NodeProto, TensorProto, TypeProto, ValueInfoProto
@@ -233,7 +234,7 @@ class Node:
             {a.name: decode_attribute(a) for a in attributes} if attributes else {}
         )
         self.attribute_bytes: tuple[bytes, ...] | None = None
-        """The attributes in a form that can be compared, once `signature` has needed it."""
+        """Kept for the function of that name."""
         self.inputs = list(inputs)
         self.outputs: list[Value] = []
         self.bodies: dict[str, list[Graph]] = {}
@@ -301,7 +302,9 @@ class Node:
     def reads(self) -> list[Value]:
         """The inputs, and the values of outer graphs that its bodies use."""
         values = [*filter(None, self.inputs)]
-        for graphs in self.bodies.values() if self.bodies else ():
+        if not self.bodies:
+            return values
+        for graphs in self.bodies.values():
             for body in graphs:
                 inside = [*(v for node in body for v in node.reads()), *body.outputs]
                 values += (value for value in inside if value.graph is not body)
@@ -326,7 +329,7 @@ class Graph:
     def __iter__(self) -> Iterator[Node]:
         """A snapshot of the nodes, in topological order."""
         if not self._sorted:
-            self._nodes = dict.fromkeys(sorted(self._nodes, key=lambda node: node.order))
+            self._nodes = dict.fromkeys(sorted(self._nodes, key=attrgetter("order")))
             self._sorted = True
         return iter(list(self._nodes))
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from msgspec import Struct
 from onnx import ModelProto, TensorProto
 
 from onnxlint.files.debug_text import DebugText, find_debug_text
@@ -12,8 +13,7 @@ from onnxlint.graph.ir import Graph, Node, Value
 _LONGEST_STEM = 200
 
 
-@dataclass(frozen=True)
-class SpecViolation:
+class SpecViolation(Struct, frozen=True):
     """A way in which the file breaks the specification, beyond a node's own `violations`."""
 
     message: str

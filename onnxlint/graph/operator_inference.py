@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable
+from copy import copy
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -12,11 +13,13 @@ from onnxlint.files.payload import Array
 from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.schemas import Schema
 from onnxlint.graph.tensor import Tensor, is_float
+from onnxlint.graph.traits import BROADCASTING_OPS
 from onnxlint.graph.types import ValueType, is_typed, parse_type, type_proto
 
 _LONGEST_OPERAND = 1024
 _STRING = onnx.TensorProto.STRING
 _SIZED_BY_FLOATS = frozenset(("Resize", "Upsample", "Range", "OneHot"))
+_SIZED_BY_SHAPES = frozenset((*BROADCASTING_OPS, "Cast", "Concat", "Shape"))
 _NOISE = re.compile(r"\[\w+Error\] *|\(op_type:[^)]*\):? *|Node\(\) |\s*==> Context.*", re.DOTALL)
 
 
@@ -27,16 +30,21 @@ class Inferred(NamedTuple):
     """Whether the error is about the shapes that reach the node, and not the node itself."""
 
 
-def signature(node: Node) -> Hashable:
-    """Equal for nodes that are alike in everything that decides their output types."""
+def attribute_bytes(node: Node) -> tuple[bytes, ...]:
+    """The attributes in a form that can be compared, without the contents of bodies."""
     if node.attribute_bytes is None:
         plain = node.proto.attribute if node.attrs else ()
         node.attribute_bytes = tuple(
             [a.name.encode() if a.name in node.bodies else a.SerializeToString() for a in plain]
         )
-    parts: list[Hashable] = [node.schema, node.attribute_bytes, *map(bool, node.outputs)]
+    return node.attribute_bytes
+
+
+def signature(node: Node) -> Hashable:
+    """Equal for nodes that are alike in everything that decides their output types."""
+    parts: list[Hashable] = [node.schema, attribute_bytes(node), *map(bool, node.outputs)]
     for value in node.inputs:
-        if (data := value.data) is not None and _may_decide_shape(node, data):
+        if (data := value.data) is not None and may_decide_shape(node, data):
             parts += value.dtype, value.shape, data.key()
         elif value.container is not None:
             parts += value.dtype, value.shape, value.container.SerializeToString()
@@ -45,10 +53,10 @@ def signature(node: Node) -> Hashable:
     return len(node.outputs), *parts
 
 
-def _may_decide_shape(node: Node, data: Tensor) -> bool:
+def may_decide_shape(node: Node, data: Tensor) -> bool:
     if not data.cheap or data.size > _LONGEST_OPERAND or data.dtype == _STRING:
         return False
-    return node.op in _SIZED_BY_FLOATS or not is_float(data.dtype)
+    return node.op in _SIZED_BY_FLOATS or not (is_float(data.dtype) or node.op in _SIZED_BY_SHAPES)
 
 
 def infer_operator(node: Node, schema: Schema) -> Inferred:
@@ -63,11 +71,12 @@ def infer_operator(node: Node, schema: Schema) -> Inferred:
         named = {name: value for name, value in zip(proto.input, node.inputs, strict=True) if name}
         types = {name: type_proto(value) for name, value in named.items()}
         if has_bare_signal(node):
-            types[proto.input[0]].tensor_type.shape.dim.add(dim_value=1)
+            signal = types[proto.input[0]] = copy(types[proto.input[0]])
+            signal.tensor_type.shape.dim.add(dim_value=1)
         data = {
             name: numpy_helper.from_array(_as_onnx_reads_it(node, value), name)
             for name, value in named.items()
-            if value.data and _may_decide_shape(node, value.data)
+            if value.data and may_decide_shape(node, value.data)
         }
         if schema.definition.has_type_and_shape_inference_function:
             found = onnx.shape_inference.infer_node_outputs(

@@ -3,9 +3,10 @@
 import json
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from onnxlint.files.checkout import in_package, shortened
 from onnxlint.files.debug_text import KEPT_LINES
@@ -24,8 +25,7 @@ _FRAMEWORK_SOURCE = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Frame:
+class Frame(Struct, frozen=True):
     file: str
     line: int
     code: str

@@ -1,10 +1,10 @@
 """Operator schemas, in a form that is quick to ask."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any, NamedTuple, cast
 
+from msgspec import Struct
 from onnx import AttributeProto, defs, helper
 
 STANDARD_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview.training", "ai.onnx.preview")
@@ -42,8 +42,7 @@ def decode_attribute(attribute: AttributeProto) -> Any:
     return decode(attribute) if decode else attribute
 
 
-@dataclass(frozen=True, eq=False)
-class Schema:
+class Schema(Struct, frozen=True, eq=False):
     definition: defs.OpSchema
     since: int
     inputs: dict[str, int]

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,14 @@ def is_float(dtype: int) -> bool:
 @cache
 def numpy_dtype(dtype: int) -> np.dtype[Any]:
     return helper.tensor_dtype_to_np_dtype(dtype)
+
+
+@lru_cache(maxsize=1024)
+def integers(numbers: tuple[int, ...], shape: tuple[int, ...], dtype: int) -> "Tensor":
+    """Equal ones are one object, so that what is inferred from one serves them all."""
+    array = np.array(numbers, numpy_dtype(dtype)).reshape(shape)
+    array.flags.writeable = False
+    return Tensor.of(array)
 
 
 class Tensor:
@@ -86,7 +94,13 @@ class Tensor:
     @classmethod
     def of(cls, array: Array) -> "Tensor":
         dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
-        return cls(dtype, array.shape, lambda: array, cheap=True)
+        tensor = cls(dtype, array.shape, lambda: array, cheap=True)
+        tensor._array = np.asarray(array)
+        return tensor
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._array is not None
 
     def array(self) -> Array:
         if self._array is not None:

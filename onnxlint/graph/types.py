@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
 from onnx import TensorShapeProto, TypeProto
 
@@ -30,9 +31,14 @@ def is_typed(value: Value) -> bool:
 
 
 def type_proto(value: Value) -> TypeProto:
-    if value.container is not None:
-        return value.container
-    proto = TypeProto()
+    """It may be shared, so it must not be changed."""
+    return _tensor_type(value.dtype, value.shape) if value.container is None else value.container
+
+
+@lru_cache(maxsize=1024)
+def _tensor_type(dtype: int, shape: Shape | None) -> TypeProto:
+    value, proto = Value(), TypeProto()
+    value.dtype, value.shape = dtype, shape
     store_type(value, proto)
     return proto
 

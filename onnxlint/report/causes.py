@@ -5,14 +5,15 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from msgspec import Struct
+
 from onnxlint.results import SEVERITIES, Finding, Result, Severity, SharedCause
 from onnxlint.words import count, listing, tallied
 
 _IMPACTS = ("reject", "miscompile", "cuts", "fallback", "unverified", "slow", None)
 
 
-@dataclass(frozen=True)
-class _Shared:
+class _Shared(Struct, frozen=True):
     title: str
     """What its nodes have in common, where it stands by itself."""
     root: str | None = None

@@ -15,6 +15,7 @@ from onnxlint.tables.conditions import LimitTest, Options, limit_tests
 from onnxlint.tables.schema import Pattern
 
 ANYTHING, CONSTANT = "_", "#"
+Matches = dict[tuple["CompiledPattern", Node], dict[str, Node] | None]
 
 
 class CompiledPattern:
@@ -51,10 +52,17 @@ class CompiledPattern:
     def may_lie_in(self, graph: Graph) -> bool:
         return self._needed <= graph.ops
 
-    def ending_at(self, node: Node) -> dict[str, Node] | None:
-        """The nodes of a match, by step, if `node` is its last."""
+    def ending_at(self, node: Node, known: Matches | None = None) -> dict[str, Node] | None:
+        """The nodes of a match, by step, if `node` is its last. `known` remembers the answers."""
         if not (self.may_lie_in(node.graph) and self._last.may_end_at(node)):
             return None
+        if known is None:
+            return self._match(node)
+        if (self, node) not in known:
+            known[self, node] = self._match(node)
+        return known[self, node]
+
+    def _match(self, node: Node) -> dict[str, Node] | None:
         for match in self._last.matches(node.output):
             nodes = match.nodes
             is_local = all(member.graph is node.graph for member in nodes)
@@ -63,10 +71,10 @@ class CompiledPattern:
                 return steps
         return None
 
-    def around(self, node: Node) -> dict[str, Node] | None:
+    def around(self, node: Node, known: Matches | None = None) -> dict[str, Node] | None:
         """The nodes of a match, by step, that holds `node` anywhere."""
         for end in self._last.ends_after(node) if self.may_lie_in(node.graph) else ():
-            if (nodes := self.ending_at(end)) and node in nodes.values():
+            if (nodes := self.ending_at(end, known)) and node in nodes.values():
                 return nodes
         return None
 

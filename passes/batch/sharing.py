@@ -1,6 +1,5 @@
 """Let the branches of a model share the weights that rewrites have made for each of them."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Collection, Hashable
 
@@ -12,6 +11,8 @@ from onnxlint.graph.model import Model
 
 def share_new_weights(model: Model, old_names: Collection[str]) -> None:
     """Only new weights that have a possible twin are read, one at a time."""
+    from hashlib import blake2b  # Every run imports this module, and OpenSSL is slow to load.
+
     new = [
         (value, value.data)
         for value in model.graph.initializers
@@ -21,6 +22,6 @@ def share_new_weights(model: Model, old_names: Collection[str]) -> None:
     first: dict[Hashable, Value] = {}
     for value, data in new:
         if kinds[data.dtype, data.shape] > 1:
-            key = data.dtype, data.shape, hashlib.blake2b(raw_bytes(data.array())).digest()
+            key = data.dtype, data.shape, blake2b(raw_bytes(data.array())).digest()
             if (twin := first.setdefault(key, value)) is not value:
                 editing.redirect(value, twin)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
+from msgspec import Struct
+
 from onnxlint.extend import Node, Unknown, Value
 from onnxlint.graph import operands
 from onnxlint.graph.traits import RESHAPE_OPS
@@ -28,8 +30,7 @@ def channels(value: Value) -> int:
     return value.dims[channel_axis(value)]
 
 
-@dataclass(frozen=True)
-class Tie:
+class Tie(Struct, frozen=True):
     """The channels of `part` are those of `whole`, from `offset` on."""
 
     part: Value
@@ -37,8 +38,7 @@ class Tie:
     offset: int = 0
 
 
-@dataclass(frozen=True)
-class Parameter:
+class Parameter(Struct, frozen=True):
     """An axis of a constant input that runs along the channels of `tensor`, from `offset` on."""
 
     index: int

@@ -5,8 +5,9 @@ to every tensor that shares those channels, until a convolution or matrix produc
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
 from itertools import pairwise
+
+from msgspec import Struct
 
 from onnxlint.extend import Node, Value
 from onnxlint.graph.cost import macs
@@ -20,8 +21,7 @@ from .flow import Flow, Tie, channels, flow_of
 _ENDS = (*PRODUCT_OPS, "Shape", "Size")
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     """A tensor's channels as runs, each followed by the lanes that fill it up."""
 
     cuts: tuple[int, ...]
@@ -48,8 +48,7 @@ class Layout:
         return Layout(tuple(inside), self.multiple)
 
 
-@dataclass
-class Region:
+class Region(Struct):
     layouts: dict[Value, Layout]
     """The tensors that grow."""
 

@@ -5,15 +5,20 @@ is called unverified, and so is a limit that the model leaves no way to check.
 """
 
 from collections.abc import Hashable, Iterator
+from operator import attrgetter
+
+from onnx import TensorProto
 
 from onnxlint.extend import Analysis, Fact, Node, Problem, Rule, Unknown, is_float
-from onnxlint.graph.operator_inference import signature
+from onnxlint.graph.operator_inference import attribute_bytes, may_decide_shape
+from onnxlint.graph.tensor import Tensor
 from onnxlint.graph.traits import QDQ_OPS
 from onnxlint.tables.conditions import Row
 
 from ..measures.tensors import reads_as_constant, variables
 
-_FEW = 16
+_FEW, _FEW_INTEGERS = 16, 1024
+_TYPE = attrgetter("__class__", "dtype", "shape")
 _VARIES, _UNKNOWN = object(), object()
 
 
@@ -54,15 +59,15 @@ def _check(node: Node, rule: Constraints, analysis: Analysis) -> Iterator[Proble
         verdicts = ((row, _for_look_alikes(row, node)) for row in (*target.common_rows, *own))
         rows = target.rows_left[kind] = [(row, told) for row, told in verdicts if told is not None]
     found: list[Problem] = []
-    gap: tuple[Row, Unknown] | None = None
+    gap: Row | None = None
     for row, told in rows:
         try:
-            if told is _UNKNOWN and gap:
-                continue
-            if (message := told if isinstance(told, str) else row.violation(node)) is not None:
+            if told is _UNKNOWN:
+                gap = gap or row
+            elif (message := told if isinstance(told, str) else row.violation(node)) is not None:
                 found.append(_violation(node, row, message, analysis))
-        except Unknown as unknown:
-            gap = gap or (row, unknown)
+        except Unknown:
+            gap = gap or row
     if not found and gap is None:
         return
     if found and any(problem.effect in ("reject", "fallback") for problem in found):
@@ -75,23 +80,27 @@ def _check(node: Node, rule: Constraints, analysis: Analysis) -> Iterator[Proble
         return
     yield from found
     if gap is not None and not (found and any(problem.is_serious for problem in found)):
-        yield _unknown(node, *gap, analysis)
+        yield _unknown(node, gap, analysis)
 
 
 def _kind(node: Node) -> Hashable:
     """All that a shallow measure may read."""
-    parts: list[Hashable] = [node.op, node.opset, signature(node)]
+    parts: list[Hashable] = [node.written_op, node.opset, attribute_bytes(node)]
     for value in node.inputs:
-        if (data := value.data) is not None:
-            is_short = data.size <= _FEW and data.cheap and is_float(data.dtype)
-            parts += value.is_constant, is_short and data.key()
-        else:
-            parts += value.is_constant, None
-        if value.producer is not None and value.producer.op in QDQ_OPS:
-            parts.append("constant" if reads_as_constant(value) else "variable")
-    for value in node.outputs:
-        parts += value.dtype, value.shape
-    return tuple(parts)
+        source = value.producer.op if value.producer else ""
+        role: object = value.stored or source == "Constant"
+        if source in QDQ_OPS:
+            role = "dequantized" if reads_as_constant(value) else role
+        elif value.container is not None:
+            role = value.type_text
+        parts.append((_TYPE(value), role, value.data and _contents(node, value.data)))
+    return *parts, *map(_TYPE, node.outputs)
+
+
+def _contents(node: Node, data: Tensor) -> Hashable:
+    most = _FEW if is_float(data.dtype) else _FEW_INTEGERS
+    is_short = data.cheap and data.size <= most and data.dtype != TensorProto.STRING
+    return data.key() if is_short or may_decide_shape(node, data) else True
 
 
 def _for_look_alikes(row: Row, node: Node) -> object:
@@ -113,17 +122,22 @@ def _violation(node: Node, row: Row, message: str, analysis: Analysis) -> Proble
     return analysis.problem(rule, fact, message, help, node, key=row.name)
 
 
-def _unknown(node: Node, row: Row, unknown: Unknown, analysis: Analysis) -> Problem:
+def _unknown(node: Node, row: Row, analysis: Analysis) -> Problem:
     fact = Fact(source=row.requirement.source, evidence=row.requirement.evidence)
-    effect = "slow" if row.requirement.effect == "slow" else "unverified"
-    has_open_shape = False in [v.is_static for v in (*node.inputs, *node.outputs) if v]
+    has_open_shape = not all(value.is_static for value in (*node.inputs, *node.outputs) if value)
+    muted, reason = has_open_shape and "dynamic-shape" in analysis.target.rules, "a shape is open"
+    try:
+        if not muted:
+            row.violation(node)
+    except Unknown as unknown:
+        reason = str(unknown)
     return analysis.problem(
         RULE.name,
         fact,
-        f"cannot tell {row.test.label}: {unknown}",
+        f"cannot tell {row.test.label}: {reason}",
         "make the node's shapes and parameters constant",
         node,
         key="unknown",
-        effect=effect,  # type: ignore[arg-type]
-        muted=has_open_shape and "dynamic-shape" in analysis.target.rules,
+        effect="slow" if row.requirement.effect == "slow" else "unverified",
+        muted=muted,
     )

@@ -25,8 +25,10 @@ def lost_constants(scales: Scales) -> Iterator[Loss]:
 
 
 def _lost_epsilon(node: Node, epsilon: Epsilon, scales: Scales) -> Iterator[Loss]:
-    patterns = scales.analysis.target.patterns_with(node.op)
-    if any(pattern.around(node) for pattern in patterns) or not scales.is_rounded(node.output):
+    patterns, known = scales.analysis.target.patterns_with(node.op), scales.analysis.matches
+    if any(pattern.around(node, known) for pattern in patterns) or not scales.is_rounded(
+        node.output
+    ):
         return  # One layer has no inner tensors.
     y, reach = node.output, scales.reaches[epsilon.guarded]
     step = scales.step(y, reach.sure) if reach.is_proved else scales.arithmetic(y).step(0, 1)

@@ -79,7 +79,7 @@ def _fused_nodes(order: list[Node], refused: set[Node], analysis: Analysis) -> F
             if (
                 node.op in pattern.last_ops
                 and node not in refused
-                and (match := pattern.ending_at(node))
+                and (match := pattern.ending_at(node, analysis.matches))
             ):
                 members = list(match.values())
                 if not any(member in fused or member in refused for member in members):

@@ -39,8 +39,6 @@ def cumsum_to_matmul(node: Node, b: Builder) -> Value:
     axis = int(node.inputs[1].array().item()) % x.rank
     size, skipped, reverse = x.dim(axis), node.param("exclusive"), node.param("reverse")
     _require_small(size, size)
-    b.require_finite(x)
-    b.is_exact = is_exactly_whole(node.output)
 
     def make() -> Array:
         triangle = np.triu(np.ones((size, size), np.float32), skipped)
@@ -48,8 +46,12 @@ def cumsum_to_matmul(node: Node, b: Builder) -> Value:
 
     matrix = b.weight((size, size), x.dtype, make)
     if axis == x.rank - 1 and 2 <= x.rank <= 4:
-        return b.MatMul(x, matrix)
-    return b.reshape(on_axis(b, x, (axis, axis + 1), -1, lambda v: b.MatMul(v, matrix)), x.dims)
+        y = b.MatMul(x, matrix)
+    else:
+        y = b.reshape(on_axis(b, x, (axis, axis + 1), -1, lambda v: b.MatMul(v, matrix)), x.dims)
+    b.require_finite(x)
+    b.is_exact = is_exactly_whole(node.output)
+    return y
 
 
 @rewrite("cumsum-by-shifts", "CumSum", fidelity=Fidelity.ROUNDING, last_resort=True)
