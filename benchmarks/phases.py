@@ -41,7 +41,7 @@ def phases(model: str, *shapes: str) -> Iterator[str]:
 
 
 def one_run(arguments: list[str]) -> dict[str, float]:
-    gc.set_threshold(200_000, 20, 100)  # As the command does.
+    gc.set_threshold(1_000_000, 20, 100)  # As the command does.
     seconds, start = {}, time.perf_counter()
     for name in phases(*arguments):
         seconds[name], start = time.perf_counter() - start, time.perf_counter()

@@ -58,7 +58,7 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy starts faster without its pool.
     # Start-up makes many objects and little garbage, and a graph is in use until the end.
-    gc.set_threshold(5_000_000, 20, 100)
+    gc.set_threshold(1_000_000, 20, 100)
     status = run()
     gc.freeze()  # Spares the collection at exit.
     sys.exit(status)

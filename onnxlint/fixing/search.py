@@ -19,6 +19,7 @@ from onnxlint.fixing.rounding import avoidable_roundings, coarse_arithmetic
 from onnxlint.graph.inference import Inference
 from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.operator_inference import signature
+from onnxlint.graph.types import shapes_conflict
 from onnxlint.registry import ANY_OP, Fidelity, Rewrite, Stage, registry
 from onnxlint.settings import CheckSettings
 
@@ -87,6 +88,11 @@ class Search:
         self._settings, self._allowance = settings, allowance
         self._prefer = [*settings.prefer, *analysis.target.table.prefer]
         self._is_coarse = coarse_arithmetic(analysis.target, analysis.model.graph) is not None
+        self._for_op: dict[str, list[Rewrite]] = {}
+        for name, rewrite in registry().rewrites.items():
+            for op in {ANY_OP} & {*rewrite.ops} or {*rewrite.ops}:
+                if name not in settings.skip_rewrites:
+                    self._for_op.setdefault(op, []).append(rewrite)
         self._tiers: dict[tuple[str, Stage], list[list[Rewrite]]] = {}
         self._winners: dict[Hashable, tuple[Rewrite, Script]] = {}
 
@@ -100,7 +106,10 @@ class Search:
         strict = is_lowering and attempt.opset == node.opset and {"advice"}.issuperset(severities)
         dynamic = _dynamic_operand(node, problems)
         attempt.dead_ends = set()
-        draft = self._best(node, problems, _Level(attempt, strict, must_vanish=dynamic is not None))
+        draft = None
+        if dynamic is None or attempt.stage != Stage.LOWER or _may_vanish(node):
+            level = _Level(attempt, strict, must_vanish=dynamic is not None)
+            draft = self._best(node, problems, level)
         if draft is None and "error" in severities and attempt.stage == Stage.LOWER:
             draft = self._best(node, problems, _Level(attempt, strict, lenient=True))
         if draft is None and dynamic is not None:
@@ -125,11 +134,11 @@ class Search:
             stages = (Stage.FOLD, stage) if stage == Stage.LOWER else (stage,)
             offered = [
                 rewrite
-                for name, rewrite in sorted(registry().rewrites.items())
-                if rewrite.stage in stages and (op in rewrite.ops or ANY_OP in rewrite.ops)
-                if name not in self._settings.skip_rewrites
+                for rewrite in (*self._for_op.get(op, ()), *self._for_op.get(ANY_OP, ()))
+                if rewrite.stage in stages
             ]
-            self._tiers[op, stage] = [list(t) for _, t in groupby(sorted(offered, key=rank), rank)]
+            offered.sort(key=lambda rewrite: (rank(rewrite), rewrite.name))
+            self._tiers[op, stage] = [list(tier) for _, tier in groupby(offered, rank)]
         return self._tiers[op, stage]
 
     def _best(self, node: Node, problems: list[Problem], level: _Level) -> Draft | None:
@@ -210,7 +219,7 @@ class Search:
             if (legal and b.stops_at_first_legal) or not (script := _next_script(b)):
                 break
         if refusals and not legal:
-            reason = max(refusals, key=_relevance)
+            reason = max(refusals, key=_relevance) if refusals[1:] else refusals[0]
             if is_top:
                 attempt.refuse(rewrite, reason)
             elif isinstance(reason, NeedsFlag):
@@ -286,6 +295,13 @@ def _dynamic_operand(node: Node, problems: list[Problem]) -> Value | None:
     if not is_refused or (node.output.is_static and node.op != "Shape") or any(node.subgraphs()):
         return None
     return next((v for v in (*node.inputs, node.output) if v and not v.is_static), None)
+
+
+def _may_vanish(node: Node) -> bool:
+    """Whether a constant or one of its inputs could stand for its result."""
+    y = node.output
+    twins = (x for x in node.inputs if x.dtype == y.dtype and not shapes_conflict(x.shape, y.shape))
+    return y.data is not None or not y.dtype or any(twins)
 
 
 def _relevance(refusal: Declined) -> int:

@@ -70,16 +70,20 @@ def _steep_comparison(node: Node, b: Builder) -> Value:
     return exceeds if node.op in ("Greater", "Less") else complement(b, exceeds)
 
 
-@rewrite("mask-to-arithmetic", "Cast", *COMPARISON_OPS, stage=Stage.FUSE)
+def _cast_of_mask(node: Node) -> Node | None:
+    cast = node if node.op == "Cast" else only_reader(node.output, "Cast")
+    return cast if cast and (cast.input(0).dtype, cast.output.dtype) == _BOOL_TO_FLOAT else None
+
+
+@rewrite("mask-to-arithmetic", "Cast", *COMPARISON_OPS, stage=Stage.FUSE, when=_cast_of_mask)
 def mask_to_arithmetic(node: Node, b: Builder) -> Value:
     """Compute a mask that is cast to float by Mul, Add and Clip, with no boolean tensor.
 
     On integers that is exact. A comparison of floats, such as the test of a heat map against its
     MaxPool, becomes a steep ramp, which is unsafe.
     """
-    cast = node if node.op == "Cast" else only_reader(node.output, "Cast")
-    if cast is None or (cast.inputs[0].dtype, cast.output.dtype) != _BOOL_TO_FLOAT:
-        raise Inapplicable("no mask is cast to float32")
+    cast = _cast_of_mask(node)
+    assert cast is not None
     b.involve(cast)
     mask = as_float(b, cast.inputs[0])
     if any(member.op == "Cast" and member.inputs == cast.inputs[:1] for member in b.nodes):
