@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -198,11 +199,12 @@ class Session:
     ) -> Callable[[str, str, Node | None], Fate]:
         """After `rewrite`: how a rule's check, at a node of the file, has fared."""
         left = {problem.identity for problem in self.analysis.plain_problems(rules)}
+        shared = cache(Fate)  # Thousands are alike, and may have to cross a pipe.
 
         def fate(rule: str, check: str, origin: Node | None) -> Fate:
             if (rule, check, origin) in left:
-                return Fate(False, None, journal.obstacle(rule, origin, self.target))
-            return Fate(True, journal.remedy(rule, origin), None)
+                return shared(False, None, journal.obstacle(rule, origin, self.target))
+            return shared(True, journal.remedy(rule, origin), None)
 
         return fate
 

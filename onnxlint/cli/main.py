@@ -1,11 +1,14 @@
 """The `onnxlint` command."""
 
+import atexit
 import gc
 import io
 import os
 import pkgutil
 import signal
 import sys
+import threading
+from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
@@ -60,5 +63,16 @@ def main() -> NoReturn:
     # Start-up makes many objects and little garbage, and a graph is in use until the end.
     gc.set_threshold(1_000_000, 20, 100)
     status = run()
-    gc.freeze()  # Spares the collection at exit.
+    _exit(status)
+
+
+def _exit(status: int) -> NoReturn:
+    """Taking the modules and the graphs apart costs a `check` a twentieth of its time."""
+    gc.freeze()
+    if "onnxruntime" not in sys.modules and threading.active_count() == 1:
+        with suppress(OSError, ValueError, AttributeError):
+            atexit._run_exitfuncs()
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
     sys.exit(status)

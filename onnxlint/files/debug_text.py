@@ -37,7 +37,7 @@ def find_debug_text(model: ModelProto, unread: Sequence[int] = ()) -> DebugText:
     lines: dict[bytes, None] = {}
     main = model.graph
     for part in _parts(model):
-        texts = [e.value for e in _metadata(part) if is_debug_key(e.key)]
+        texts = [e.value for e in getattr(part, "metadata_props", ()) if is_debug_key(e.key)]
         if _has_debug_doc(part, main):
             texts.append(part.doc_string)
         places += bool(texts)
@@ -56,14 +56,10 @@ def strip_debug_text(model: ModelProto) -> None:
             part.ClearField("doc_string")
             if _is_kept(kept):
                 part.doc_string = kept.decode()
-        entries = _metadata(part)
+        entries: Any = getattr(part, "metadata_props", ())
         for index in reversed(range(len(entries))):
             if is_debug_key(entries[index].key):
                 del entries[index]
-
-
-def _metadata(part: Any) -> Any:
-    return () if type(part) is AttributeProto else part.metadata_props
 
 
 def is_debug_key(key: str | bytes) -> bool:
@@ -92,7 +88,7 @@ def _absolute_paths(text: bytes) -> list[str]:
 
 def _parts(model: ModelProto) -> Iterator[Any]:
     """Every message below the model that has a doc string or metadata."""
-    return (part for part in _all_parts(model) if part.doc_string or _metadata(part))
+    return (part for part in _all_parts(model) if part.doc_string or part.metadata_props)
 
 
 def _all_parts(model: ModelProto) -> Iterator[Any]:
@@ -121,7 +117,8 @@ def _node_parts(nodes: Iterable[NodeProto]) -> Iterator[Any]:
 
 def _attribute_parts(attributes: Iterable[AttributeProto]) -> Iterator[Any]:
     for attribute in attributes:
-        yield attribute
+        if attribute.doc_string:  # It has no metadata.
+            yield attribute
         if (kind := attribute.type) == _TENSOR:
             yield attribute.t
         elif kind == _TENSORS:

@@ -64,7 +64,8 @@ class _Reader:
                 self._read(chunk.start, len(chunk)) if isinstance(chunk, range) else chunk
                 for chunk in self._plan()
             )
-            proto = onnx.ModelProto.FromString(b"".join(pieces))
+            proto = onnx.ModelProto.FromString(skeleton := b"".join(pieces))
+            self._weights.may_be_external = b"location" in skeleton
             if not proto.HasField("graph"):
                 raise wire.WireError("it holds no graph")
             return proto

@@ -23,7 +23,6 @@ from onnxlint.files.payload import Array, ByteRange, Payload, Source, load_array
 # Payloads up to this many bytes are always loaded: shape inference needs them.
 SMALL = 4096
 _LARGEST_FILE = 2**63
-_COMMON_ATTRIBUTES = AttributeProto.TENSOR, AttributeProto.INT, AttributeProto.INTS
 _SIZED_TYPES = frozenset(TensorProto.DataType.values()) - {
     TensorProto.UNDEFINED,
     TensorProto.STRING,
@@ -126,8 +125,8 @@ def graph_tensors(graph: GraphProto) -> Iterator[tuple[str, TensorProto]]:
 
 def _node_tensors(nodes: Iterable[NodeProto]) -> Iterator[tuple[str, TensorProto]]:
     for node in nodes:
-        if attributes := node.attribute:
-            yield from _attribute_tensors(next(iter(node.output), ""), attributes)
+        if node.attribute:
+            yield from _attribute_tensors(node.output[0] if node.output else "", node.attribute)
 
 
 def _attribute_tensors(
@@ -138,9 +137,7 @@ def _attribute_tensors(
             yield name, attribute.t
         if attribute.HasField("g"):
             yield from graph_tensors(attribute.g)
-        if (kind := attribute.type) in _COMMON_ATTRIBUTES:
-            continue
-        if kind in (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS):
+        if attribute.type in (AttributeProto.SPARSE_TENSOR, AttributeProto.SPARSE_TENSORS):
             for sparse in (attribute.sparse_tensor, *attribute.sparse_tensors):
                 yield from ((name, part) for part in (sparse.values, sparse.indices))
         yield from ((name, tensor) for tensor in attribute.tensors)
@@ -158,6 +155,8 @@ class Weights:
         self.ticket_key = f"onnxlint-{os.urandom(12).hex()}"
         self.unread_text: list[int] = []
         """The sizes of debug texts that were left out, since no protobuf could hold them."""
+        self.may_be_external = True
+        """False while there is no sign of external data, which spares looking at each tensor."""
         self._payloads: list[Payload] = []
         self._data_files: dict[str, Source] = {}
 
@@ -192,6 +191,7 @@ class Weights:
         return sum(self.size(tensor) for _, tensor in tensors_of(model) if is_external(tensor))
 
     def _external_range(self, tensor: TensorProto) -> ByteRange:
+        self.may_be_external = True
         source = self.data_file(location_of(tensor))
         if (span := external_span(tensor)) is None:
             raise MissingData(f"the offset or length in {source.origin!s} is no byte count")

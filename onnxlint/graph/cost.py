@@ -13,6 +13,8 @@ _LAYOUT_OPS = ("Transpose", "DepthToSpace", "SpaceToDepth")
 
 def macs(node: Node) -> int:
     """Multiply-accumulates of a node and its bodies; 0 for what has no products, or is unknown."""
+    if len(node.inputs) < 2 and not (node.bodies or node.expansion is not None):
+        return 0
     try:
         match node.op:
             case "Conv" | "ConvInteger" | "QLinearConv":

@@ -27,7 +27,7 @@ def release(node: Node) -> list[Node]:
         for graph in list(body.graphs()):
             graph.set_outputs([])
             graph.unlink(graph)
-    producers = (value.producer for value in values if value.producer is not None)
+    producers = [value.producer for value in values if value.producer and not value.consumers]
     return [p for p in producers if not any(value.is_used for value in p.outputs)]
 
 

@@ -64,7 +64,8 @@ class Model:
     @cached_property
     def external_tensors(self) -> list[tuple[str, TensorProto]]:
         """The file's tensors that lie in data files, with their names."""
-        return [(name, tensor) for name, tensor in tensors_of(self.proto) if is_external(tensor)]
+        tensors = tensors_of(self.proto) if self.weights.may_be_external else ()
+        return [(name, tensor) for name, tensor in tensors if is_external(tensor)]
 
     @property
     def external_size(self) -> int:

@@ -79,7 +79,7 @@ def _check_node(node: Node, rule: StaticShapes, analysis: Analysis) -> Iterator[
             break
     else:
         return
-    if True in [_is_open(value, rule) for value in node.inputs]:
+    if any(_is_open(value, rule) for value in node.inputs):
         if rule.affects_readers:
             message = "an input has no static shape"
             yield analysis.problem(RULE.name, rule, message, "", node, muted=True)

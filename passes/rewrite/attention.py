@@ -57,7 +57,11 @@ def drop_nan_guard(node: Node, b: Builder) -> Value:
     return match[_KEPT]
 
 
-@rewrite("guard-to-mask", *_TESTS, stage=Stage.FUSE, last_resort=True)
+def _tests_scores(node: Node) -> bool:
+    return any(x.made_by("Softmax", "ReduceMax") for x in node.inputs)
+
+
+@rewrite("guard-to-mask", *_TESTS, stage=Stage.FUSE, last_resort=True, when=_tests_scores)
 def guard_to_mask(node: Node, b: Builder) -> Value:
     """Mask by a finite number in place of -inf, and multiply the Softmax by the mask.
 

@@ -79,10 +79,14 @@ def broadcast_on_a_view(node: Node, b: Builder) -> Value:
     return b.reshape(with_attributes(node, b, *views)[0], y.dims)
 
 
-@rewrite("skip-broadcast", "Expand", "ConstantOfShape", stage=Stage.FUSE)
+def _elementwise_reader(node: Node) -> Node | None:
+    return only_reader(node.output, *BROADCASTING_OPS)
+
+
+@rewrite("skip-broadcast", "Expand", "ConstantOfShape", stage=Stage.FUSE, when=_elementwise_reader)
 def skip_broadcast(node: Node, b: Builder) -> Value:
     """Leave out an Expand or a filled tensor whose reader broadcasts anyway."""
-    if (reader := only_reader(node.output, *BROADCASTING_OPS)) is None or reader.op == "PRelu":
+    if (reader := _elementwise_reader(node)) is None or reader.op == "PRelu":
         raise Inapplicable("no elementwise node reads it")
     small = node.inputs[0] if node.op == "Expand" else b.ConstantOfShape(input=[1], **node.attrs)
     b.involve(reader)

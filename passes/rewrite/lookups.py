@@ -11,13 +11,19 @@ _REPEATS = ("Expand", "Tile")
 _MOST_GATHERS = 16
 
 
-@rewrite("gather-by-repeated-indices", "GatherElements", *_REPEATS, stage=Stage.FUSE)
+def _gather_at(node: Node) -> Node | None:
+    return only_reader(node.output, "GatherElements") if node.op in _REPEATS else node
+
+
+@rewrite(
+    "gather-by-repeated-indices", "GatherElements", *_REPEATS, stage=Stage.FUSE, when=_gather_at
+)
 def gather_by_repeated_indices(node: Node, b: Builder) -> Value:
     """Turn a GatherElements whose indices are expanded or tiled into a Gather of whole rows.
 
     That is how PyTorch picks the boxes of the best scores. Each frame of a batch gets a Gather.
     """
-    gather = only_reader(node.output, "GatherElements") if node.op in _REPEATS else node
+    gather = _gather_at(node)
     if gather is None or gather.inputs[1].data is not None:
         raise Inapplicable("it is no GatherElements by computed indices")
     (x, indices), axis, dims = gather.inputs, gather.axis(), gather.output.dims

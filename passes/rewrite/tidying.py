@@ -12,7 +12,11 @@ SHAREABLE = frozenset(
 ) - {"Identity"}
 
 
-@rewrite("merge-reshapes", *RESHAPE_OPS, stage=Stage.TIDY)
+def _follows_reshape_or_activation(node: Node) -> Node | None:
+    return node.inputs[0].made_by(*RESHAPE_OPS, *UNARY_OPS)
+
+
+@rewrite("merge-reshapes", *RESHAPE_OPS, stage=Stage.TIDY, when=_follows_reshape_or_activation)
 def merge_reshapes(node: Node, b: Builder) -> Value:
     """Make one Reshape of two, or none if they cancel, also around an activation."""
     x, dims = node.inputs[0], reshape_target(node.output)
@@ -44,7 +48,8 @@ def merge_transposes(node: Node, b: Builder) -> Value:
 
 def _is_shareable(node: Node) -> bool:
     """Other operators may be part of a pattern, or random. The file's own nodes stay."""
-    return node.op in SHAREABLE and node.origin is not node
+    is_new = node.op in SHAREABLE and node.origin is not node
+    return is_new and any(x.data is None and len(x.consumers) > 1 for x in node.inputs)
 
 
 @rewrite("share-twins", ANY_OP, stage=Stage.TIDY, when=_is_shareable)

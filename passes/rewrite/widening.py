@@ -19,7 +19,7 @@ _HALF = TensorProto.FLOAT16
 
 
 def _has_halves(analysis: Analysis) -> bool:
-    return any(v.dtype == _HALF for node in analysis.nodes for v in (*node.inputs, *node.outputs))
+    return _HALF in {v.dtype for node in analysis.nodes for v in (*node.inputs, *node.outputs)}
 
 
 # Before the opset changes and patterns are matched, which then work on exact constants.
