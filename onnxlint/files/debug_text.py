@@ -111,7 +111,7 @@ def _graph_parts(graph: GraphProto) -> Iterator[Any]:
 def _node_parts(nodes: Iterable[NodeProto]) -> Iterator[Any]:
     for node in nodes:
         yield node
-        if attributes := node.attribute:
+        if attributes := node.attribute[:]:
             yield from _attribute_parts(attributes)
 
 

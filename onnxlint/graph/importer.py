@@ -90,8 +90,11 @@ class _Importer:
         self._add_initializers(graph, local)
         nodes = [self._add_node(proto, graph, local, opsets) for proto in graph.proto.node]
         for node in nodes:
-            node.inputs = [local.get(n) or self._find(n, scope, node) for n in node.proto.input]
-            if node.attrs or self.functions:
+            if names := node.proto.input[
+                :
+            ]:  # A slice is twice as fast to iterate as protobuf's list.
+                node.inputs = [local.get(n) or self._find(n, scope, node) for n in names]
+            if self.functions or (node.attrs and not node.output.data):
                 self._add_bodies(node, scope, opsets, calls)
         self._link_in_order(graph, nodes)
         graph.set_outputs(
@@ -147,7 +150,7 @@ class _Importer:
         self, proto: NodeProto, graph: Graph, local: dict[str, Value], opsets: Mapping[str, int]
     ) -> Node:
         node = Node(proto, opsets.get(canonical_domain(proto.domain), 0), graph)
-        for name in proto.output:
+        for name in proto.output[:]:
             value = Value(text(name), graph) if name else ABSENT
             if name in local:
                 self.violation(f"'{value.name}' is assigned more than once", node)

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
-from onnx import TensorProto
+from onnx import NodeProto, TensorProto
 
 from onnxlint.errors import OnnxlintError, did_you_mean
 from onnxlint.graph import constants, control_flow
@@ -25,6 +25,7 @@ class Inference:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._answers: dict[Hashable, Inferred] = {}
+        self._checked: dict[Hashable, NodeProto] = {}
         self._results: dict[Hashable, list[tuple[Any, ...]]] = {}
         self._symbols: dict[str, int] = {}
         self._reported: set[SpecViolation] = set()
@@ -115,7 +116,7 @@ class Inference:
         assert node.schema is not None
         key = signature(node)
         if (answer := self._answers.get(key)) is None:
-            answer = self._answers[key] = infer_operator(node, node.schema)
+            answer = self._answers[key] = infer_operator(node, node.schema, self._checked)
         error = answer.error
         if answer.types:
             for value, kind in zip(node.outputs, answer.types, strict=True):

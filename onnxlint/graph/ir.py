@@ -229,10 +229,9 @@ class Node:
         self.op_type, self.domain, self.written_op, self.op, self.schema = operator_of(
             proto.op_type, proto.domain, opset
         )
-        attributes = proto.attribute
-        self.attrs: dict[str, Any] = (
-            {a.name: decode_attribute(a) for a in attributes} if attributes else {}
-        )
+        self.attrs: dict[str, Any] = {}
+        for attribute in proto.attribute[:]:
+            self.attrs[attribute.name] = decode_attribute(attribute)
         self.attribute_bytes: tuple[bytes, ...] | None = None
         """Kept for the function of that name."""
         self.inputs = list(inputs)

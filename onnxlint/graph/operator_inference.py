@@ -32,10 +32,12 @@ class Inferred(NamedTuple):
 
 def attribute_bytes(node: Node) -> tuple[bytes, ...]:
     """The attributes in a form that can be compared, without the contents of bodies."""
-    if node.attribute_bytes is None:
-        plain = node.proto.attribute if node.attrs else ()
+    if node.attribute_bytes is None and not node.attrs:
+        node.attribute_bytes = ()
+    elif node.attribute_bytes is None:
         node.attribute_bytes = tuple(
-            [a.name.encode() if a.name in node.bodies else a.SerializeToString() for a in plain]
+            a.name.encode() if a.name in node.bodies else a.SerializeToString()
+            for a in node.proto.attribute[:]
         )
     return node.attribute_bytes
 
@@ -59,16 +61,27 @@ def may_decide_shape(node: Node, data: Tensor) -> bool:
     return node.op in _SIZED_BY_FLOATS or not (is_float(data.dtype) or node.op in _SIZED_BY_SHAPES)
 
 
-def infer_operator(node: Node, schema: Schema) -> Inferred:
-    proto = _anonymous(node)
-    proto.domain = domain = schema.definition.domain
+def infer_operator(node: Node, schema: Schema, checked: dict[Hashable, NodeProto]) -> Inferred:
+    """`checked` keeps the forms that onnx's checker has passed, whatever their operands."""
+    domain = schema.definition.domain
     opset = node.opset if domain == node.domain else schema.since
+    form = (
+        schema,
+        opset,
+        attribute_bytes(node),
+        *map(bool, node.inputs),
+        "",
+        *map(bool, node.outputs),
+    )
     try:
         opsets, context = _imports(domain, opset)
-        onnx.checker.check_node(proto, context)
+        if (proto := checked.get(form)) is None:
+            proto = _anonymous(node, domain)
+            onnx.checker.check_node(proto, context)
+            checked[form] = proto
         if node.bodies or not all(is_typed(value) for value in node.inputs if value):
             return Inferred()
-        named = {name: value for name, value in zip(proto.input, node.inputs, strict=True) if name}
+        named = {name: v for name, v in zip(proto.input[:], node.inputs, strict=True) if name}
         types = {name: type_proto(value) for name, value in named.items()}
         if has_bare_signal(node):
             signal = types[proto.input[0]] = copy(types[proto.input[0]])
@@ -87,7 +100,7 @@ def infer_operator(node: Node, schema: Schema) -> Inferred:
     except Exception as error:  # onnx's C++ raises many kinds on a malformed node.
         message = " ".join(_NOISE.sub("", str(error)).split())
         return Inferred(error=message, shapes_clash="[ShapeInferenceError]" in str(error))
-    return Inferred(tuple(parse_type(found.get(name, TypeProto())) for name in proto.output))
+    return Inferred(tuple(parse_type(found.get(n) or TypeProto()) for n in proto.output[:]))
 
 
 @cache
@@ -110,9 +123,9 @@ def _as_onnx_reads_it(node: Node, value: Value) -> Array:
     return array.astype("int64") if node.op == "Pad" and value is node.input("axes") else array
 
 
-def _anonymous(node: Node) -> NodeProto:
+def _anonymous(node: Node, domain: str) -> NodeProto:
     """The node without its names, its bodies' contents or its large tensors."""
-    proto = NodeProto(op_type=node.op_type)
+    proto = NodeProto(op_type=node.op_type, domain=domain)
     proto.input.extend(f"input{i}" if value else "" for i, value in enumerate(node.inputs))
     proto.output.extend(f"output{i}" if value else "" for i, value in enumerate(node.outputs))
     proto.attribute.extend(node.proto.attribute)

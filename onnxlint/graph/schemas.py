@@ -13,7 +13,7 @@ TWIN_OPS = ("com.microsoft::QuantizeLinear", "com.microsoft::DequantizeLinear")
 TWIN_OPSET = 21
 _DECODERS: dict[int, Callable[[AttributeProto], Any]] = {
     AttributeProto.INT: lambda a: a.i,
-    AttributeProto.INTS: lambda a: tuple(a.ints),
+    AttributeProto.INTS: lambda a: tuple(a.ints[:]),
     AttributeProto.FLOAT: lambda a: a.f,
     AttributeProto.FLOATS: lambda a: tuple(a.floats),
     AttributeProto.STRING: lambda a: a.s.decode(errors="replace"),

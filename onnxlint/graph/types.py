@@ -22,7 +22,7 @@ def parse_type(proto: TypeProto) -> ValueType:
     if kind != "tensor_type":
         return 0, None, proto if kind else None
     tensor = proto.tensor_type
-    shape = tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
+    shape = tuple(map(_dim, tensor.shape.dim[:])) if tensor.HasField("shape") else None
     return tensor.elem_type, shape, None
 
 
