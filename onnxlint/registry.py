@@ -56,8 +56,8 @@ class Rule(Generic[Settings]):
         """Whether it finds no fault, but a way to live with others. It cannot make a fix worse."""
         self.check_node: Callable[[Node, Settings, Analysis], Iterable[Problem]] | None = None
         self.check_model: Callable[[Settings, Analysis], Iterable[Problem]] | None = None
-        self.judges_nodes_if: Callable[[Target], object] | None = None
-        """Spares `check_node` for a target on which it could find nothing."""
+        self.judges: Callable[[str, Target], object] = lambda op, target: True
+        """False for an operator of which `check_node` could say nothing on that target."""
         _add(_REGISTRY.rules, "rule", name, self)
 
     def on_node(self, check: Callable[[Node, Settings, Analysis], Iterable[Problem]]) -> None:

@@ -4,19 +4,21 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
+from typing import Any
 
 from onnxlint.checking.overrides import PlacementOverrides
 from onnxlint.checking.problem import Problem, severity_of
 from onnxlint.graph.folding import folds_away
 from onnxlint.graph.ir import Node
 from onnxlint.graph.model import Model
-from onnxlint.registry import registry
+from onnxlint.registry import Rule, registry
 from onnxlint.tables.patterns import Matches
 from onnxlint.tables.schema import Effect, Fact
 from onnxlint.tables.target import Target
 
 _REFUSALS = ("fallback", "reject")
 _DOUBTS = (*_REFUSALS, "unverified")
+_NodeCheck = tuple[Rule[Any], Callable[[Node, Any, "Analysis"], Iterable[Problem]], Any]
 
 
 @dataclass
@@ -41,11 +43,8 @@ class Analysis:
         self.overrides = PlacementOverrides(override(model) for override in target.overriders)
         rules = [(registry().rules[name], settings) for name, settings in target.rules.items()]
         rules.sort(key=lambda entry: entry[0].yields)
-        self._node_checks = [
-            (rule, rule.check_node, settings)
-            for rule, settings in rules
-            if rule.check_node and (rule.judges_nodes_if is None or rule.judges_nodes_if(target))
-        ]
+        self._node_checks = [(rule, rule.check_node, s) for rule, s in rules if rule.check_node]
+        self._checks_of: dict[str, list[_NodeCheck]] = {}
         self._verdicts: dict[Node, list[Problem]] = {}
         self.matches: Matches = {}
         """Of the table's patterns. Like the verdicts, they hold until the graph changes."""
@@ -88,12 +87,15 @@ class Analysis:
 
     def judge(self, node: Node, known: Matches | None = None) -> list[Problem]:
         """The problems of a node as the graph stands now. Unlike `verdict`, never remembered."""
-        if node.violations or node.graph.is_dormant or self.overrides.exempts(node):
+        if (checks := self._checks_of.get(op := node.written_op)) is None:
+            checks = [check for check in self._node_checks if check[0].judges(op, self.target)]
+            self._checks_of[op] = checks
+        if not checks or node.violations or node.graph.is_dormant or self.overrides.exempts(node):
             return []
         if self.target.table.folds_constants and folds_away(node):
             return []
         problems: list[Problem] = []
-        for rule, check, settings in self._node_checks:
+        for rule, check, settings in checks:
             if problems and rule.yields and not all(problem.muted for problem in problems):
                 break
             if found := [*check(node, settings, self)]:

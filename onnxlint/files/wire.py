@@ -81,7 +81,7 @@ def fields(read: Read, start: int, end: int, longer_than: int = 0) -> Iterator[F
     open_groups = 0
     while start < end:
         head = read(start, min(_LONGEST_HEADER, end - start))
-        if longer_than and len(head) > 2 and head[0] in _SHORT_TAGS and min(head[1:3]) < 0x80:
+        if longer_than and len(head) > 2 and head[0] in _SHORT_TAGS and head[1] & head[2] < 0x80:
             size, length = (2, head[1]) if head[1] < 0x80 else (3, head[1] - 0x80 | head[2] << 7)
             if length <= longer_than and start + size + length <= end:
                 start += size + length

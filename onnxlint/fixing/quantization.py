@@ -40,13 +40,11 @@ def requantize(b: Builder, results: Sequence[Value]) -> bool:
 
     False, with nothing changed, if one has no scale to borrow.
     """
-    root = max(b.involved, key=lambda node: node.order)
-    readers = [reader for value in root.outputs for reader in value.consumers]
-    if (
-        not any(_is_dequantized(value) for node in b.involved for value in node.inputs)
-        or root.op in QDQ_OPS
-    ):
+    if not b.nodes or not any(_is_dequantized(v) for node in b.involved for v in node.inputs):
         return True
+    if (root := max(b.involved, key=lambda node: node.order)).op in QDQ_OPS:
+        return True
+    readers = [reader for value in root.outputs for reader in value.consumers]
     b.nodes[:] = needed_nodes(b.nodes, results)
     computing = [node for node in b.nodes if node.op != "DequantizeLinear"]
     inner = [v for node in computing for v in _variables(node.outputs) if v not in results]

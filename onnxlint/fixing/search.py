@@ -291,8 +291,9 @@ def _dynamic_operand(node: Node, problems: list[Problem]) -> Value | None:
 
     That node would have the same open result, or would have to read the same input for its shape.
     """
-    is_refused = any(p.muted and p.effect in ("fallback", "reject") for p in problems)
-    if not is_refused or (node.output.is_static and node.op != "Shape") or any(node.subgraphs()):
+    if not problems or (node.output.is_static and node.op != "Shape") or any(node.subgraphs()):
+        return None
+    if not any(p.muted and p.effect in ("fallback", "reject") for p in problems):
         return None
     return next((v for v in (*node.inputs, node.output) if v and not v.is_static), None)
 

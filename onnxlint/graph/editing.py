@@ -23,7 +23,7 @@ def remove(nodes: Iterable[Node]) -> list[Node]:
 def release(node: Node) -> list[Node]:
     """Let go of what an unlinked node read. Returns the producers that nothing needs now."""
     values = node.reads()
-    for body in node.subgraphs():
+    for body in node.subgraphs() if node.bodies or node.expansion is not None else ():
         for graph in list(body.graphs()):
             graph.set_outputs([])
             graph.unlink(graph)

@@ -357,7 +357,8 @@ class Graph:
 
     @property
     def is_in_function(self) -> bool:
-        return any(g.owner is not None and g.owner.expansion is g for g in self.scopes())
+        owner = self.owner
+        return owner is not None and (owner.expansion is self or owner.graph.is_in_function)
 
     @property
     def is_dormant(self) -> bool:

@@ -20,8 +20,11 @@ def _check(fact: Fact, analysis: Analysis) -> Iterator[Problem]:
 def _dead_nodes(graph: Graph) -> Iterator[Node]:
     needed = set(graph.outputs)
     for node in reversed(list(graph)):
-        if node.outputs and needed.isdisjoint(node.outputs):
+        if node.outputs and needed.isdisjoint(filter(None, node.outputs)):
             yield node
+            continue
+        if not node.bodies:
+            needed.update(node.inputs)
             continue
         needed.update(node.reads())
         for bodies in node.bodies.values():

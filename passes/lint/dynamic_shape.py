@@ -26,6 +26,7 @@ class StaticShapes(Fact, kw_only=True):
 
 
 RULE = Rule("dynamic-shape", __doc__, StaticShapes)
+RULE.judges = lambda op, target: op != "Constant"
 
 
 def _is_open(value: Value, rule: StaticShapes) -> bool:
@@ -72,8 +73,6 @@ def _check_inputs(rule: StaticShapes, analysis: Analysis) -> Iterator[Problem]:
 
 @RULE.on_node
 def _check_node(node: Node, rule: StaticShapes, analysis: Analysis) -> Iterator[Problem]:
-    if node.op == "Constant":
-        return
     for value in (*node.inputs, *node.outputs):
         if not value.is_static or 0 in (value.shape or ()):
             break

@@ -11,6 +11,7 @@ from onnxlint.extend import Analysis, Fact, Node, Problem, Rule
 from onnxlint.graph.control_flow import sure_body
 
 RULE = Rule("foldable-constant", __doc__, Fact, yields=True)
+RULE.judges = lambda op, target: op != "Constant"
 
 
 @RULE.on_node
@@ -18,6 +19,6 @@ def _check(node: Node, fact: Fact, analysis: Analysis) -> Iterator[Problem]:
     if node.op == "If" and sure_body(node):
         message, help = "it always takes the same branch", "replace it by that branch"
         yield analysis.problem(RULE.name, fact, message, help, node)
-    elif node.output.data is not None and node.op != "Constant":
+    elif node.output.data is not None:
         message, help = "its result is the same on every run", "replace it by a constant"
         yield analysis.problem(RULE.name, fact, message, help, node)

@@ -51,7 +51,7 @@ def _layers_in_force(target: Target) -> list[tuple[str, Layers, Guard]]:
     return [row for row in guarded if row[2].in_force]
 
 
-RULE.judges_nodes_if = _layers_in_force
+RULE.judges = lambda op, target: _layers_in_force(target)
 
 
 def _is_refused(node: Node, analysis: Analysis) -> bool:
@@ -60,7 +60,7 @@ def _is_refused(node: Node, analysis: Analysis) -> bool:
     return any(
         problem.effect in ("fallback", "reject")
         for rule in (UNSUPPORTED, CONSTRAINTS)
-        if rule.check_node and rule.name in rules
+        if rule.check_node and rule.name in rules and rule.judges(node.written_op, analysis.target)
         for problem in rule.check_node(node, rules[rule.name], analysis)
     )
 

@@ -16,7 +16,7 @@ from onnxlint.words import listing
 from ..placement.lists import list_name
 
 RULE = Rule("node-list", __doc__, Fact, waived_when_fused=True)
-RULE.judges_nodes_if = lambda target: target.listed("deny-ops")
+RULE.judges = lambda op, target: target.listed("deny-ops")
 
 
 @RULE.on_node

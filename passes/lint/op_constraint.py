@@ -14,6 +14,7 @@ from onnxlint.graph.operator_inference import attribute_bytes, may_decide_shape
 from onnxlint.graph.tensor import Tensor
 from onnxlint.graph.traits import QDQ_OPS
 from onnxlint.tables.conditions import Row
+from onnxlint.tables.target import Target
 
 from ..measures.tensors import reads_as_constant, variables
 
@@ -46,12 +47,18 @@ Rule(
 )
 
 
+def _judges(op: str, target: Target) -> bool:
+    """An operator that the table lacks has one cause, and so one finding."""
+    return op in target.rows or ("unsupported-op" not in target.rules and op != "Constant")
+
+
+RULE.judges = _judges
+
+
 @RULE.on_node
 def _check(node: Node, rule: Constraints, analysis: Analysis) -> Iterator[Problem]:
     target = analysis.target
     own = target.rows.get(node.written_op)
-    if own is None and ("unsupported-op" in target.rules or node.op == "Constant"):
-        return  # One cause, one finding.
     kind = _kind(node)
     if (rows := target.rows_left.get(kind)) is None:
         if not own or node.schema is None or (rule.skips_constant_nodes and not variables(node)):

@@ -76,6 +76,14 @@ def _note_on(op: str, target: Target) -> Note:
     return notes.get(op) or next((n for key, n in notes.items() if fnmatchcase(op, key)), Note())
 
 
+def _judges(op: str, target: Target) -> bool:
+    opsets = target.rules[RULE.name].opsets
+    return (op not in target.rows and op != "Constant") or (opsets is not None and op in opsets.ops)
+
+
+RULE.judges = _judges
+
+
 @RULE.on_node
 def _check(node: Node, rule: Unlisted, analysis: Analysis) -> Iterator[Problem]:
     target = analysis.target
