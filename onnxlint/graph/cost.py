@@ -7,13 +7,21 @@ from onnxlint.files.weights import stored_size
 from onnxlint.graph.control_flow import sure_body
 from onnxlint.graph.ir import Node, Unknown, Value
 from onnxlint.graph.tensor import is_known_dtype
+from onnxlint.graph.traits import PRODUCT_OPS, RECURRENT_OPS
 
 _LAYOUT_OPS = ("Transpose", "DepthToSpace", "SpaceToDepth")
+_MULTIPLYING_OPS = frozenset(
+    (
+        *PRODUCT_OPS,
+        *RECURRENT_OPS,
+        *"Attention ConvInteger Einsum MatMulInteger QLinearConv QLinearMatMul".split(),
+    )
+)
 
 
 def macs(node: Node) -> int:
     """Multiply-accumulates of a node and its bodies; 0 for what has no products, or is unknown."""
-    if len(node.inputs) < 2 and not (node.bodies or node.expansion is not None):
+    if node.op not in _MULTIPLYING_OPS and not node.bodies and node.expansion is None:
         return 0
     try:
         match node.op:
@@ -35,7 +43,7 @@ def macs(node: Node) -> int:
                 return (node.inputs[0].size + node.output.size) * keys
             case "Einsum":
                 return _einsum_macs(node)
-        return _body_macs(node) if node.bodies or node.expansion is not None else 0
+        return _body_macs(node)
     except (Unknown, IndexError, TypeError, ValueError):
         return 0
 
