@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -152,17 +152,16 @@ class GraphEdit(Struct, frozen=True):
         return inspect.getdoc(self.apply) or ""
 
 
-@dataclass
-class Registry:
-    rules: dict[str, Rule[Any]] = field(default_factory=dict)
-    measures: dict[str, Measure] = field(default_factory=dict)
-    placers: dict[str, Placer] = field(default_factory=dict)
-    rewrites: dict[str, Rewrite] = field(default_factory=dict)
-    model_rewrites: dict[str, ModelRewrite] = field(default_factory=dict)
-    graph_edits: dict[str, GraphEdit] = field(default_factory=dict)
-    overriders: dict[str, Overrider] = field(default_factory=dict)
+class Registry(Struct):
+    rules: dict[str, Rule[Any]] = {}
+    measures: dict[str, Measure] = {}
+    placers: dict[str, Placer] = {}
+    rewrites: dict[str, Rewrite] = {}
+    model_rewrites: dict[str, ModelRewrite] = {}
+    graph_edits: dict[str, GraphEdit] = {}
+    overriders: dict[str, Overrider] = {}
     """By the role of the options that they serve."""
-    planners: dict[str, Planner] = field(default_factory=dict)
+    planners: dict[str, Planner] = {}
 
     @property
     def rewrite_names(self) -> list[str]:

@@ -1,10 +1,12 @@
 """One look at a model for a target. Every answer is worked out when first asked for."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
+
+from msgspec import Struct
 
 from onnxlint.checking.overrides import PlacementOverrides
 from onnxlint.checking.problem import Problem, severity_of
@@ -21,15 +23,14 @@ _DOUBTS = (*_REFUSALS, "unverified")
 _NodeCheck = tuple[Rule[Any], Callable[[Node, Any, "Analysis"], Iterable[Problem]], Any]
 
 
-@dataclass
-class Placement:
+class Placement(Struct):
     nodes: list[Node]
     subgraphs: list[list[Node]]
-    cuts: list[Node] = field(default_factory=list)
+    cuts: list[Node] = []
     """The CPU nodes that stand between subgraphs."""
-    surplus: list[list[Node]] = field(default_factory=list)
+    surplus: list[list[Node]] = []
     """Groups that the accelerator could run, but that are over its limit on subgraphs."""
-    fused: Mapping[Node, list[Node]] = field(default_factory=dict)
+    fused: Mapping[Node, list[Node]] = {}
     """For each node that is offloaded as part of a pattern, all the nodes of that pattern."""
     without: "Callable[[Collection[Node]], Placement] | None" = None
     """The placement if these nodes were kept on the CPU too."""

@@ -153,6 +153,8 @@ class Fixer:
         """The best legal draft that computes what the node does. `problems` spares judging it."""
         if self._running is None and node.origin in self._left_alone:
             return None
+        if stage in (Stage.FUSE, Stage.TIDY) and not self._search.offers(node, stage):
+            return None
         banned = self._failed.setdefault(node.origin, {})
         attempt = Attempt(opset, stage, alone, banned, trace={} if self._settings.trace else None)
         while (draft := self._search.best(node, attempt, problems)) and not self.verify(draft):

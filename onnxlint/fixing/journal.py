@@ -1,7 +1,8 @@
 """What the rewrites did to one model, and what they left."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from onnxlint.fixing.blame import Change
 from onnxlint.fixing.price import Growth
@@ -12,22 +13,21 @@ from onnxlint.results import Applied, Skipped, Tried
 from onnxlint.tables.target import Target
 
 
-@dataclass
-class Journal:
-    applied: list[Applied] = field(default_factory=list)
-    skipped: dict[Skipped, None] = field(default_factory=dict)
-    trace: dict[Tried, None] = field(default_factory=dict)
-    remedies: dict[Hashable, str] = field(default_factory=dict)
+class Journal(Struct):
+    applied: list[Applied] = []
+    skipped: dict[Skipped, None] = {}
+    trace: dict[Tried, None] = {}
+    remedies: dict[Hashable, str] = {}
     """The rewrite that dealt with a node of the file, with a rule, or with a pair of those."""
-    obstacles: dict[Hashable, str] = field(default_factory=dict)
+    obstacles: dict[Hashable, str] = {}
     """Why a node of the file, a rule, or a pair of those, was left."""
-    changes: dict[Change, Growth] = field(default_factory=dict)
-    by_origin: dict[Node, list[Change]] = field(default_factory=dict)
-    rewritten: dict[Value, Change] = field(default_factory=dict)
+    changes: dict[Change, Growth] = {}
+    by_origin: dict[Node, list[Change]] = {}
+    rewritten: dict[Value, Change] = {}
     """The outputs of drafts, which the original computes too."""
-    altered: set[Value] = field(default_factory=set)
+    altered: set[Value] = set()
     """The inner tensors that are meant to hold other values now, as a shrunk mask does."""
-    mask_inputs: set[Value] = field(default_factory=set)
+    mask_inputs: set[Value] = set()
     """The inputs that must be masks of 0 and 1, with no row left empty, for the same results."""
     fidelity: Fidelity = Fidelity.EXACT
 

@@ -42,14 +42,13 @@ class Part:
     """What is left to do to the model once it is rewritten."""
 
 
-@dataclass
-class Plan:
+class Plan(Struct):
     parts: Sequence[Part] = ()
     """In the order in which they run. Each reads the inputs and earlier parts' outputs by name."""
-    results: list[str] = field(default_factory=list)
+    results: list[str] = []
     """The parts' outputs that stand for the original's."""
-    changes: list[Applied] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    inputs: dict[str, Port] = field(default_factory=dict)
-    outputs: dict[str, Port] = field(default_factory=dict)
+    changes: list[Applied] = []
+    notes: list[str] = []
+    inputs: dict[str, Port] = {}
+    outputs: dict[str, Port] = {}
     """The inputs and results that are not simply the original's tensors of the same name."""

@@ -141,6 +141,13 @@ class Search:
             self._tiers[op, stage] = [list(tier) for _, tier in groupby(offered, rank)]
         return self._tiers[op, stage]
 
+    def offers(self, node: Node, stage: Stage) -> bool:
+        """Whether any rewrite of a stage may be about the node."""
+        try:
+            return any(not r.when or r.when(node) for t in self.tiers(node.op, stage) for r in t)
+        except Exception:  # The search reports it.
+            return True
+
     def _best(self, node: Node, problems: list[Problem], level: _Level) -> Draft | None:
         attempt, is_top = level.attempt, level.parent is None
         stage = attempt.stage if is_top else Stage.LOWER

@@ -1,6 +1,6 @@
 """Which tensors hold a model's frames in their batch, and where that begins and ends."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct
 
 from onnxlint.graph.ir import Node, Value
 from onnxlint.graph.model import Model
@@ -76,14 +76,13 @@ def keeps_frames(node: Node, framed: list[Value], batch: int) -> bool:
     )
 
 
-@dataclass
-class Flow:
+class Flow(Struct):
     batch: int
-    gathering: dict[Node, Value] = field(default_factory=dict)
+    gathering: dict[Node, Value] = {}
     """The nodes that first make the batch, each with an input that lacks it."""
-    combining: dict[Node, Value] = field(default_factory=dict)
+    combining: dict[Node, Value] = {}
     """The nodes that combine or part the frames, each with an input that holds them."""
-    strays: list[Value] = field(default_factory=list)
+    strays: list[Value] = []
     """The model's inputs that neither have the batch nor are gathered into it."""
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
@@ -52,10 +51,9 @@ Widen = Callable[[Value, int], int]
 """Where the boundary before a tensor's channel lies once the tensor is padded."""
 
 
-@dataclass
-class Flow:
-    ties: list[Tie] = field(default_factory=list)
-    parameters: list[Parameter] = field(default_factory=list)
+class Flow(Struct):
+    ties: list[Tie] = []
+    parameters: list[Parameter] = []
     changes: Callable[[Widen], dict[str, Any]] = lambda _: {}
     """The attributes, or inputs that stand for attributes, that count channels."""
 

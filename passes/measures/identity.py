@@ -1,10 +1,6 @@
 """What a node is, and what it is called."""
 
-from operator import attrgetter
-
 from onnxlint.extend import Node, measure
-
-_NAME = attrgetter("name")
 
 
 @measure("operator", "the operator", shallow=True)
@@ -29,5 +25,8 @@ def node_name(node: Node) -> str:
 @measure("name-bytes", "the length of a name in bytes")
 def name_bytes(node: Node) -> int:
     """The longest name of the node or of a tensor that it touches."""
-    names = map(_NAME, (node, *node.inputs, *node.outputs))
-    return max(map(len, map(str.encode, names)))
+    longest = len(node.name.encode())
+    for value in (*node.inputs, *node.outputs):
+        if (size := len(value.name.encode())) > longest:
+            longest = size
+    return longest
