@@ -5,7 +5,7 @@ when it is resumed. Many experiments advance in step, so that their models can s
 """
 
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -88,8 +88,12 @@ class Bench:
         self.waiting = len(pending)
         while pending:
             packs, pending = self._plan(pending)
-            while packs:
-                packs = self._compile(packs)
+            # Read in the order of asking, so that every run is the same.
+            under_way = deque((pack, self._pool.submit(self._try, pack)) for pack in packs)
+            while under_way:
+                pack, result = under_way.popleft()
+                smaller = self._read(pack, *result.result())
+                under_way += ((part, self._pool.submit(self._try, part)) for part in smaller)
 
     def _risk(self, request: Request) -> float:
         rates = ((self._failed[t] + 0.05) / (self._tried[t] + 1) for t in request.traits)
@@ -119,32 +123,32 @@ class Bench:
                 filling[key] = pack, total + risk
         return packs, left
 
-    def _compile(self, packs: list[list[Request]]) -> list[list[Request]]:
+    def _read(
+        self, pack: list[Request], observations: list[Observation | None], named: list[int]
+    ) -> list[list[Request]]:
         """Returns the smaller packs that must be tried next."""
         again: list[list[Request]] = []
-        results = self._pool.map(self._try, packs)
-        for pack, (observations, named) in zip(packs, results, strict=True):
-            self.compiles += 1
-            on_cpu = sum(seen is not None and seen.outcome == "cpu" for seen in observations)
-            self._lists_every_fallback |= on_cpu > 1
-            unsettled = []
-            for position, (request, seen) in enumerate(zip(pack, observations, strict=True)):
-                # One part's fault can spoil another's result, so the first of a kind goes alone.
-                is_wrong = seen and seen.outcome == "wrong" and request.traits not in self._wrong
-                if len(pack) > 1 and (position in named or is_wrong):
-                    again.append([request])
-                elif seen and (seen.outcome == "cpu" or not on_cpu or self._lists_every_fallback):
-                    self._seen[request.sketch.digest] = seen
-                    self._learn(request)
-                    self.waiting -= 1
-                else:
-                    unsettled.append(request)
-            half = len(pack) // 2 if len(unsettled) == len(pack) else 0
-            again += filter(None, (unsettled[:half], unsettled[half:]))
-            self._on_progress()
-            if time.monotonic() - self._saved > _SAVE_EVERY:
-                self._journal.save()
-                self._saved = time.monotonic()
+        self.compiles += 1
+        on_cpu = sum(seen is not None and seen.outcome == "cpu" for seen in observations)
+        self._lists_every_fallback |= on_cpu > 1
+        unsettled = []
+        for position, (request, seen) in enumerate(zip(pack, observations, strict=True)):
+            # One part's fault can spoil another's result, so the first of a kind goes alone.
+            is_wrong = seen and seen.outcome == "wrong" and request.traits not in self._wrong
+            if len(pack) > 1 and (position in named or is_wrong):
+                again.append([request])
+            elif seen and (seen.outcome == "cpu" or not on_cpu or self._lists_every_fallback):
+                self._seen[request.sketch.digest] = seen
+                self._learn(request)
+                self.waiting -= 1
+            else:
+                unsettled.append(request)
+        half = len(pack) // 2 if len(unsettled) == len(pack) else 0
+        again += filter(None, (unsettled[:half], unsettled[half:]))
+        self._on_progress()
+        if time.monotonic() - self._saved > _SAVE_EVERY:
+            self._journal.save()
+            self._saved = time.monotonic()
         return again
 
     def _try(self, pack: list[Request]) -> tuple[list[Observation | None], list[int]]:

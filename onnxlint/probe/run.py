@@ -1,6 +1,7 @@
 """`probe` from end to end."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -32,6 +33,7 @@ from onnxlint.words import count, listing
 _SCOUT = "Relu"
 _LEAST_TIMEOUT = 15
 _STATUS_EVERY = 10
+_STATUSES_AVERAGED = 6  # Later models fail more often, and so share fewer compiles.
 
 
 @dataclass(frozen=True)
@@ -80,8 +82,9 @@ class Probe:
             compiler, self._journal, settings.jobs, settings.pack, self._show_progress
         )
         self._result = Probed(settings.name or compiler.name, settings.output)
-        self._began = self._shown = time.monotonic()
+        self._shown = time.monotonic()
         self._resumed = len(self._journal.record.seen)
+        self._pace = deque([(self._shown, self._resumed)], maxlen=_STATUSES_AVERAGED)
         self._fresh_to_come = self._fresh_count()
 
     def run(self) -> Probed:
@@ -247,7 +250,9 @@ class Probe:
         studies = self._result.studies
         ahead = sum(study.expected_models - len(study.points) for study in studies)
         left = max(ahead, bench.waiting) + self._fresh_to_come
-        minutes = (now - self._began) / max(done - self._resumed, 1) * left / 60
+        then, done_then = self._pace[0]
+        self._pace.append((now, done))
+        minutes = (now - then) / max(done - done_then, 1) * left / 60
         estimate = (
             f"about {count(round(minutes), 'minute')}" if minutes > 0.75 else "under a minute"
         )
