@@ -125,7 +125,8 @@ def main(bench: Bench, commit: str) -> None:
     for title, flags in (("with its shapes", piper), ("as exported", ())):
         commands = {commit: earlier, "now": "onnxlint"}
         runs = {name: (c, *check[1:], fetch("piper"), *flags) for name, c in commands.items()}
-        bench.table(f"`check` on piper, {title}", runs)
+        runs["now, `-j 1`"] = (*runs["now"], "-j", "1")
+        bench.table(f"`check` on piper, {title}", runs, is_quick=True)
     bench.table(
         "Linting ViT-B",
         {

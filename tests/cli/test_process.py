@@ -132,3 +132,11 @@ def test_completion(monkeypatch, capfd, line, offer):
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
 def test_completion_scripts(shell):
     assert f"_ONNXLINT_COMPLETE={shell}_complete" in cli("completion", shell).out
+
+
+def test_exit_handlers_run_and_their_output_is_kept(here):
+    code = (
+        "import atexit; atexit.register(print, 'last'); from onnxlint.cli.main import main; main()"
+    )
+    done = run("check", here.clean("m.onnx"), command=[sys.executable, "-c", code])
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, b"last")

@@ -2,13 +2,15 @@
 
 import random
 
+import msgspec
 import pytest
 from onnxlint.passes.lint import op_constraint
 
 from onnxlint.checking.analysis import Analysis
 from onnxlint.fixing import search
 from onnxlint.fixing.blame import Change, Objection, settle
-from onnxlint.registry import registry
+from onnxlint.graph import inference
+from onnxlint.registry import Rewrite, registry
 
 from helpers import SAMPLES, assert_same_results, build, check, cli, fix, random_inputs, save
 
@@ -108,11 +110,12 @@ def test_neither_the_order_of_the_registry_nor_a_cache_decides(target, monkeypat
         return [fix(model, target, verify=False).model.SerializeToString() for model in MODELS]
 
     usual = results()
-    for table, entries in vars(registry()).items():
+    for table, entries in msgspec.structs.asdict(registry()).items():
         shuffled = random.Random(target).sample(list(entries.items()), len(entries))
         monkeypatch.setattr(registry(), table, dict(shuffled))
     monkeypatch.setattr(search, "_kind", lambda *_: None)
     monkeypatch.setattr(op_constraint, "_kind", lambda _: object())
+    monkeypatch.setattr(inference, "_same_work", lambda _: None)
     monkeypatch.setattr(Analysis, "verdict", Analysis.judge)
     assert results() == usual
 
@@ -131,3 +134,16 @@ def test_the_search_finds_just_the_guilty_in_few_runs(guilty):
     kept = settle(Outcome, {}, 64).changes
     assert {change.site for change in changes if change not in kept} == guilty
     assert len(runs) <= 12 + 12 * len(guilty)
+
+
+def test_a_quick_test_that_raises_stops_no_other_rewrite(monkeypatch):
+    faulty = Rewrite("faulty", ("Sub",), lambda node, b: node.inputs[0], when=lambda node: 1 / 0)
+    monkeypatch.setitem(registry().rewrites, faulty.name, faulty)
+    fixed = fix(build(X, "a = Relu(x) y = Sub(a, x)"))
+    assert ("sub-to-add" in fixed.rewrites, skipped(fixed)) == (True, [("faulty", "y")])
+
+
+def test_the_reason_names_no_tensor_that_the_model_lacks():
+    body = "n = NonZero(x) s = Shape(n) y = ConstantOfShape(s)"
+    found = {f.op_type: f.obstacle for f in check(build(X, body)).findings}
+    assert found["ConstantOfShape"] == "'y' has no static shape"

@@ -61,3 +61,30 @@ def test_check_folds_without_loading_a_runtime(tmp_path):
     )
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "onnxruntime" not in modules
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
+@pytest.mark.parametrize(
+    ("size", "operands", "pads"),
+    [
+        ((3, 3), "p", [1, 0, 0, 1]),
+        ((5, 3), "p, v", [-2, 0, 1, 1]),
+        ((3, 6), "p, , a", [1, 0, -3, 1]),
+    ],
+)
+def test_a_pad_folds_to_what_the_runtime_gives(mode, size, operands, pads):
+    body = f'c = Pad <mode = "{mode}"> (w, {operands})  y = Mul (x, c)'
+    extra = {"v": 2.5} if "v" in operands else {"a": [-1, 0]} if "a" in operands else {}
+    fixed = fix_and_verify(build(X, body, 19, w=size, p=pads, **extra), share=0)
+    assert fixed.ops == ["Mul"]
+
+
+def test_nodes_that_differ_only_in_a_constant_or_an_attribute_fold_apart():
+    steps = (
+        f"k{n} = Constant <value = float[2, 2] {{1, 2, 3, {last}}}> ()  "
+        f"t{n} = Transpose <perm = {perm}> (k{n})"
+        for n, (last, perm) in enumerate([(4, [1, 0]), (4, [0, 1]), (5, [1, 0]), (4, [1, 0])])
+    )
+    body = "c = Concat <axis = 0> (t0, t1, t2, t3)  r = Reshape (c, s)  y = Mul (x, r)"
+    fixed = fix_and_verify(build(X, f"{' '.join(steps)} {body}", s=[4, 4]), share=0)
+    assert fixed.ops == ["Mul"]

@@ -80,7 +80,7 @@ _SHARED = (
         "--jobs",
         type=click.IntRange(min=1),
         metavar="N",
-        help="How many models to work on at once.  [default: one a core]",
+        help="How many processes to work in.  [default: one a core]",
     ),
 )
 
