@@ -1,6 +1,5 @@
 """Turn problems, which point into a graph, into findings, which are plain data."""
 
-from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -55,13 +54,12 @@ class Findings:
             effect_kind=effect,
             cause=self._causes.of(problem),
             flag=problem.flag,
-            drawn_at=self._drawn_at([node] if node else problem.concerns)
-            if self._positions
-            else (),
+            drawn_at=self._drawn_at(problem) if self._positions else (),
         )
         return located(finding, found) if node and any(found := provenance(node)) else finding
 
-    def _drawn_at(self, nodes: Iterable[Node]) -> tuple[int, ...]:
+    def _drawn_at(self, problem: Problem) -> tuple[int, ...]:
+        nodes = [problem.node] if problem.node else problem.concerns
         return tuple(self._positions[n] for n in map(outermost, nodes) if n in self._positions)
 
     @cached_property

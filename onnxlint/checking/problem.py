@@ -48,8 +48,6 @@ class Problem:
     """Advice on living with other problems, which is pointless if `fix` removes them."""
     is_inherent: bool = False
     """It lies in what the model computes, and shows once that is offloaded. No fix is to blame."""
-    lacks_op: bool = False
-    """The target takes the operator in no form."""
     blocks_fix: bool = False
     """The model is too broken to rewrite or to write."""
     concerns: Sequence[Node] = ()
@@ -62,6 +60,8 @@ class Problem:
     """The first later release in which it does not arise."""
     premise: str | None = None
     """What the rest of the report takes for done, as in "the shapes are stored"."""
+    lacks_op: bool = False
+    """The target takes the operator in no form."""
 
     @property
     def is_serious(self) -> bool:

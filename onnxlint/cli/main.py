@@ -67,7 +67,7 @@ def main() -> NoReturn:
 
 
 def _exit(status: int) -> NoReturn:
-    """Taking the modules and the graphs apart costs a `check` a twentieth of its time."""
+    """Skip taking the modules apart, unless a runtime or a thread may still need to close."""
     gc.freeze()
     if "onnxruntime" not in sys.modules and threading.active_count() == 1:
         with suppress(OSError, ValueError, AttributeError):

@@ -54,7 +54,7 @@ def _is_about_the_node(name: str, refusal: Declined) -> bool:
     if isinstance(refusal, NoLegalForm | TooLong):
         return False
     if isinstance(gap := refusal.__cause__, Unknown) and gap.shape_of and not gap.shape_of.name:
-        return False
+        return False  # It speaks of a tensor that a draft made.
     rewrite = registry().rewrites.get(name)
     is_general = rewrite is not None and rewrite.last_resort and ANY_OP in rewrite.ops
     return not is_general or isinstance(gap, Unknown)

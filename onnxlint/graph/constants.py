@@ -42,7 +42,7 @@ def propagate(node: Node) -> None:
         elif not (varying := [v for v in node.inputs if not (v.data or v.oversized) and v]):
             if kernels.can_compute(node):
                 _fold(node, [value.data or value.oversized for value in node.inputs])
-        elif [value for value in varying if value.elements is not None]:
+        elif any(value.elements is not None for value in varying):
             _carry_elements(node)
     except (Unknown, ArithmeticError, LookupError, ValueError, TypeError, RuntimeError):
         pass  # What cannot be computed here stays for run time.
@@ -103,10 +103,7 @@ def _fold(node: Node, operands: list[Tensor | None]) -> None:
     outputs = list(filter(None, node.outputs))
     if not {dtype_name(item.dtype) for item in (*tensors, *outputs)} <= _PLAIN_TYPES:  # type: ignore[attr-defined]
         return
-    cheap, is_deferred = (
-        False not in [tensor.cheap for tensor in tensors],
-        kernels.needs_runtime(node),
-    )
+    cheap, is_deferred = all(tensor.cheap for tensor in tensors), kernels.needs_runtime(node)
 
     def compute(*arrays: Array) -> list[Array]:
         given = dict(zip(tensors, arrays, strict=True))

@@ -90,9 +90,8 @@ class _Importer:
         self._add_initializers(graph, local)
         nodes = [self._add_node(proto, graph, local, opsets) for proto in graph.proto.node]
         for node in nodes:
-            if names := node.proto.input[
-                :
-            ]:  # A slice is twice as fast to iterate as protobuf's list.
+            # A slice is twice as fast to iterate as protobuf's own list.
+            if names := node.proto.input[:]:
                 node.inputs = [local.get(n) or self._find(n, scope, node) for n in names]
             if self.functions or (node.attrs and not node.output.data):
                 self._add_bodies(node, scope, opsets, calls)

@@ -65,14 +65,8 @@ def infer_operator(node: Node, schema: Schema, checked: dict[Hashable, NodeProto
     """`checked` keeps the forms that onnx's checker has passed, whatever their operands."""
     domain = schema.definition.domain
     opset = node.opset if domain == node.domain else schema.since
-    form = (
-        schema,
-        opset,
-        attribute_bytes(node),
-        *map(bool, node.inputs),
-        "",
-        *map(bool, node.outputs),
-    )
+    present = tuple(map(bool, node.inputs)), tuple(map(bool, node.outputs))
+    form = schema, opset, attribute_bytes(node), present
     try:
         opsets, context = _imports(domain, opset)
         if (proto := checked.get(form)) is None:

@@ -34,7 +34,7 @@ def step_after(value: Value) -> Node | None:
     weights does so only by chance.
     """
     if (node := value.definition) and node.op in _LAYERS and _scatters(node, value):
-        return None
+        return None  # Known without the facts of everything before it.
     step = _search(value, "step", _sits_on_step, _scatters)
     return step if step is not None and not facts_of(value).is_diffuse else None
 
