@@ -7,7 +7,7 @@ from onnxlint.cases.file import EVERY_OP, Case, Specimen, cases_for
 from onnxlint.cases.prediction import EFFECT_OF, Cause, Outcome, Prediction, outcome_text, predict
 from onnxlint.cases.sketch import Sketch
 from onnxlint.probe.amendments import Amendments
-from onnxlint.probe.bench import Bench, Experiment, Request, in_step
+from onnxlint.probe.bench import Bench, Experiment, in_step
 from onnxlint.probe.boundaries import find_cases
 from onnxlint.probe.draft import Draft
 from onnxlint.probe.explorer import Explorer, Shared
@@ -16,6 +16,7 @@ from onnxlint.probe.groundwork import Groundwork
 from onnxlint.probe.operators import FAMILIES
 from onnxlint.probe.operators.family import Space, is_valid
 from onnxlint.probe.operators.knobs import Number, Point
+from onnxlint.probe.packing import Request
 from onnxlint.probe.study import Study
 from onnxlint.tables.target import Target
 

@@ -7,9 +7,10 @@ from itertools import pairwise
 
 from onnxlint.cases.prediction import EFFECT_OF, Outcome
 from onnxlint.cases.sketch import Sketch
-from onnxlint.probe.bench import Experiment, Request, in_step
+from onnxlint.probe.bench import Experiment, in_step
 from onnxlint.probe.operators.family import Space
 from onnxlint.probe.operators.knobs import Choice, Number, Point
+from onnxlint.probe.packing import Request
 
 _DENSE = 16
 _LONG_AXIS = 128
@@ -34,7 +35,7 @@ class Explorer:
     def __init__(
         self, name: str, space: Space, outcome_of: Callable[[Sketch], Outcome], shared: Shared
     ) -> None:
-        self.name, self.space, self.outcome_of, self._shared = name, space, outcome_of, shared
+        self.name, self.space, self.outcome_of, self.shared = name, space, outcome_of, shared
         self.base = space.base
         self.points: dict[Sketch, Point] = {}
 
@@ -94,12 +95,12 @@ class Explorer:
     def _enlarge(self, name: str, knob: Number) -> Experiment:
         """Try the large values until one fails. A long axis goes on a thin tensor, to save time."""
         point = self.base
-        if knob.is_size and not self._shared.minds_bulk:
+        if knob.is_size and not self.shared.minds_bulk:
             sizes = (n for n, k in self.space.knobs.items() if isinstance(k, Number) and k.is_size)
             thin = {**point, **{n: min(point[n], 2) for n in sizes if n != name}}
             yield from self.ask([thin])
             point = thin if self.outcome(thin) in ("right", "ok") else point
-        beyond = {limit + 1 for limit in self._shared.thresholds.get(name, ()) if knob.is_size}
+        beyond = {limit + 1 for limit in self.shared.thresholds.get(name, ()) if knob.is_size}
         large = [*knob.large, *sorted(value for value in beyond if value > max(knob.large))]
         for position, value in enumerate(large, 1):
             yield from self.ask([{**point, name: value}], "large")
@@ -149,7 +150,7 @@ class Explorer:
         return any(own and outcome and differ(own, outcome) for outcome in outcomes)
 
     def _bisect(self, point: Point, name: str, low: int, high: int, step: int) -> Experiment:
-        known = self._shared.thresholds.setdefault(name, set())
+        known = self.shared.thresholds.setdefault(name, set())
         below, tries = self.outcome({**point, name: low}), 0
         while high - low > step and below is not None:
             above = self.outcome({**point, name: high})

@@ -9,10 +9,11 @@ from onnxlint.cases.prediction import EFFECT_OF
 from onnxlint.cases.sketch import Sketch, paired_ir
 from onnxlint.errors import OnnxlintError
 from onnxlint.graph.schemas import newest_opset
-from onnxlint.probe.bench import Bench, Request
+from onnxlint.probe.bench import Bench
 from onnxlint.probe.operators import FAMILIES
 from onnxlint.probe.operators.family import Space, space_of
 from onnxlint.probe.operators.knobs import Point
+from onnxlint.probe.packing import Request
 from onnxlint.probe.trial import try_together
 from onnxlint.tables.schema import Effect
 

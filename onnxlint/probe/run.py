@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -16,7 +17,7 @@ from onnxlint.compilers.journal import Journal, fingerprint
 from onnxlint.errors import OnnxlintError
 from onnxlint.files.staging import write_text
 from onnxlint.probe.audit import Audit, Disagreement
-from onnxlint.probe.bench import Bench, Observations, Request, in_step
+from onnxlint.probe.bench import Bench, Observations, in_step
 from onnxlint.probe.draft import Draft
 from onnxlint.probe.explorer import Shared
 from onnxlint.probe.generator import random_models
@@ -25,12 +26,14 @@ from onnxlint.probe.learning import add_studies, model_rules, refusal_of
 from onnxlint.probe.limits import predicted_effect
 from onnxlint.probe.operators import FAMILIES
 from onnxlint.probe.output import guard_output
+from onnxlint.probe.packing import Request
 from onnxlint.probe.study import Study
 from onnxlint.tables.target import Target, load_table
 from onnxlint.tables.writer import extends_spec
 from onnxlint.words import count, listing
 
 _SCOUT = "Relu"
+_STUDIES_PER_LANE = 40  # Fewer would fill too few packs.
 _LEAST_TIMEOUT = 15
 _STATUS_EVERY = 10
 _STATUSES_AVERAGED = 6  # Later models fail more often, and so share fewer compiles.
@@ -164,7 +167,14 @@ class Probe:
         scouts = [study for study in studies if study.name == _SCOUT]
         self._bench.run(in_step(study.run() for study in scouts))
         shared.minds_bulk = any(study.bulk_limits for study in scouts)
-        self._bench.run(in_step(study.run() for study in studies if study not in scouts))
+        rest = [study for study in studies if study not in scouts]
+        number = max(len(rest) // _STUDIES_PER_LANE, 1)
+        lanes = [rest[first::number] for first in range(number)]
+        for lane in lanes:
+            own = deepcopy(shared)  # A hint from another lane would come early or late by chance.
+            for study in lane:
+                study.shared = own
+        self._bench.run(*(in_step(study.run() for study in lane) for lane in lanes))
         return studies
 
     def _learn(self, ground: Groundwork) -> Draft:

@@ -55,8 +55,13 @@ class Study(Explorer):
     @property
     def expected_models(self) -> int:
         """A guess, for the estimate of the time left."""
-        first_look = sum(len(knob.values) for knob in self.space.knobs.values())
-        return len(self.points) if self.is_done else max(len(self.points) + 20, 2 * first_look + 20)
+        if self.is_done:
+            return len(self.points)
+        knobs = self.space.knobs.values()
+        has_limits = any(EFFECT_OF[self.outcome_of(sketch)] for sketch in self.points)
+        search = (_MODELS_PER_KNOB if has_limits else 2) * len(knobs)
+        first_look = sum(len(knob.values) for knob in knobs)
+        return max(2 * first_look + search, len(self.points) + search // 3)
 
     @property
     def examples(self) -> dict[Sketch, Example]:
