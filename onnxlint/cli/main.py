@@ -14,7 +14,7 @@ from typing import NoReturn
 
 import click
 
-from onnxlint import __version__
+from onnxlint import __version__, ort
 from onnxlint.cli import commands
 from onnxlint.cli.console import print_error, printed_warnings
 from onnxlint.errors import OnnxlintError, describe_crash
@@ -60,6 +60,7 @@ def main() -> NoReturn:
     # Let a polite kill unwind like Ctrl-C, which removes temporary files.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy starts faster without its pool.
+    ort.owns_process = True
     # Start-up makes many objects and little garbage, and a graph is in use until the end.
     gc.set_threshold(1_000_000, 20, 100)
     status = run()

@@ -18,6 +18,7 @@ from onnxlint.graph.ir import Node
 from onnxlint.graph.operands import pad_amounts, slice_ranges
 from onnxlint.graph.tensor import numpy_dtype
 from onnxlint.graph.traits import QDQ_OPS, RANDOM_OPS, VIEW_OPS
+from onnxlint.ort import plain_options
 
 _Kernel = Callable[..., Any]
 
@@ -176,9 +177,8 @@ def _run_reference(model: ModelProto, feeds: dict[str, Array]) -> list[Any]:
 def _run_runtime(model: ModelProto, feeds: dict[str, Array]) -> list[Any]:
     import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    options = plain_options()
+    options.intra_op_num_threads = 1
     try:
         session = onnxruntime.InferenceSession(
             model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False

@@ -93,8 +93,16 @@ class Amendments:
             elif mildest is None:
                 self._withdraw(cause.op, cause.name, refuting)
             elif mildest != cause.effect and (refuting or cause in alone):
+                if self._fails_only_at_times(cause.op, cause.name):
+                    continue
                 self.measured(cause.op, cause.name, effect=mildest)
                 self.changes.append(f"{cause}: its effect is {mildest}, not {cause.effect}")
+
+    def _fails_only_at_times(self, op: str, name: str) -> bool:
+        """Such a row's cases are the models that did fail, and prove nothing of the others."""
+        row = self.row(op, name)
+        evidence = row.evidence or self._target.table.sources[row.source].evidence
+        return (row.effect, evidence) == ("unverified", "measured")
 
     def _list_operators(self, taken: list[Sketch]) -> None:
         for [node, *others] in map(nodes_of, taken):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from onnx.parser import parse_model
 
+from onnxlint.ort import plain_options
 from onnxlint.verify.workarounds import with_centred_norms, with_guarded_divisions
 
 # onnxruntime otherwise refuses a new opset even when it has every operator in the model.
@@ -43,9 +44,7 @@ class Runner:
         """`patience` is for whole models: the seconds that a run may take, on every core."""
         import onnxruntime
 
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 4
+        options = plain_options()
         options.enable_cpu_mem_arena = runs_often
         if runs_often:  # On a busy machine, threads that spin make each run three times as slow.
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")

@@ -97,6 +97,21 @@ def test_a_row_keeps_its_measure_and_gets_the_true_threshold(tmp_path):
     assert (row.at_most, row.source) == (11, "probe") and "at most 11, not 1024" in done.out
 
 
+@pytest.mark.parametrize(
+    ("evidence", "effect"), [("documented", "reject"), ("measured", "unverified")]
+)
+def test_one_failure_settles_a_doubt_unless_it_was_measured(evidence, effect, tmp_path):
+    (mine := tmp_path / "mine.toml").write_text(f"""
+        format = 1
+        sources.s = {{ cite = "a test", evidence = "{evidence}" }}
+        [ops.MaxPool]
+        source = "s"
+        require.kernel = {{ measure = "kernel", at_most = 3, effect = "unverified", source = "s" }}
+    """)
+    probe(out := tmp_path / "t.toml", "-t", mine, *ADAPTER, "--ops", "MaxPool")
+    assert load_table(str(out)).ops["MaxPool"].require["kernel"].effect == effect
+
+
 def test_a_learned_table_has_no_disagreement_with_its_compiler(learned, tmp_path):
     flags = ("-t", learned[0], *ADAPTER, "--ops", "MaxPool,Softmax,Exp,Tanh", "--strict")
     out = probe(tmp_path / "again.toml", *flags).out
