@@ -51,6 +51,20 @@ def reshape_keeps_inner_axes(node: Node) -> bool:
     return a > 1 and b * c > 1 and x.dims[-3:] == (b, c, a * d)
 
 
+@measure(
+    "restores-product-columns", "whether it ends in as many columns as a transposed product had"
+)
+def restores_product_columns(node: Node) -> bool:
+    """Whether it reads a transposed product by weights, and ends in as many columns as that."""
+    if (transpose := node.inputs[0].made_by("Transpose")) is None:
+        return False
+    x = transpose.inputs[0]
+    terms = bias.inputs if (bias := x.made_by("Add")) else [x]
+    products = filter(None, (term.made_by("MatMul") for term in terms))
+    has_weights = any(product.inputs[1].data is not None for product in products)
+    return has_weights and x.dims[-1:] == node.output.dims[-1:]
+
+
 @measure("reshaped-with-allowzero", "whether it reads a Reshape with allowzero")
 def reshaped_with_allowzero(node: Node) -> bool:
     """Whether the first input is made by such a Reshape, which onnxruntime merges with no other."""

@@ -53,6 +53,34 @@ def scores_attention(node: Node) -> bool:
     return any([reader.op for reader in _readers(softmax)] == ["MatMul"] for softmax in weights)
 
 
+@measure("attention-projection", "the projection that it splits for an attention")
+def attention_projection(node: Node) -> str | None:
+    """What a Split cuts an attention's three inputs from: `MatMul`, `Gemm` or `biased Gemm`.
+
+    It cuts that one's columns, with only reshaping between. The attention's result is transposed.
+    """
+    x = source = node.inputs[0]
+    while source.producer and source.producer.op in VIEW_OPS:
+        source = source.producer.inputs[0]
+    product = source.producer
+    if len(node.outputs) != 3 or product is None or product.op not in ("Gemm", "MatMul"):
+        return None
+    if product.inputs[1].data is None or not source.dim(-1) == x.dim(-1) > node.output.dim(-1):
+        return None
+    found = _readers(node)
+    for other in found:
+        if other.op in (*VIEW_OPS, "Div", "Mul", "Transpose") and len(found) < _REACH:
+            found += _readers(other)
+    products = [n for n in found if n.op == "MatMul" and n.output.rank == 4]
+    scores = next(filter(scores_attention, products), None)
+    is_merged = any(reader.op == "Transpose" for n in products for reader in _readers(n))
+    if scores is None or scores.output.dim(-1) == 1 or not is_merged:
+        return None
+    if product.inputs[2:] and product.inputs[2]:
+        return "biased Gemm"
+    return product.op if scores.output.dim(1) > 1 else None
+
+
 def _phase(value: Value) -> tuple[Value, tuple[int, ...]]:
     """The tensor behind some Slices of step 2, and where they start, in the order of the axes."""
     starts: dict[int, int] = {}

@@ -19,7 +19,7 @@ from onnxlint.files.payload import Array
 from onnxlint.graph.operands import resize_factors
 
 from .joining import repeat_along
-from .layout import around, on_axis, resized
+from .layout import along, around, on_axis, resized
 
 _OPS = ("Resize", "Upsample")
 _DOWNWARD = ("floor", "round_prefer_floor")
@@ -169,13 +169,18 @@ def resize_to_matmul(node: Node, b: Builder) -> Value:
     x, axes = _plain_floats(node), resized_axes(node)
     b.require_finite(x)
     b.is_exact = node.param("mode") == "nearest"
+    from_left = x.rank > 4 and b.choose((False, True), first_legal=True)
     for axis in reversed(axes):
         size, out = x.dim(axis), node.output.dim(axis)
         if size * out > LARGEST_MATRIX:
             raise Declined("the interpolation matrix would be too large")
-        matrix = b.weight((size, out), x.dtype, partial(_matrix, size, *_taps(node, axis)))
+        on_rows = from_left and axis < x.rank - 1
+        make = partial(_matrix, size, *_taps(node, axis), transposed=on_rows)
+        matrix = b.weight((out, size) if on_rows else (size, out), x.dtype, make)
         dims = resized(x.dims, axis, out)
-        if axis == x.rank - 1 and 2 <= x.rank <= 4:
+        if on_rows:
+            x = along(b, x, axis, partial(b.MatMul, matrix))
+        elif axis == x.rank - 1 and 2 <= x.rank <= 4:
             x = b.MatMul(x, matrix)
         else:
             x = b.reshape(on_axis(b, x, (axis, axis + 1), -1, lambda v: b.MatMul(v, matrix)), dims)  # noqa: B023
@@ -244,7 +249,7 @@ def _taps(node: Node, axis: int) -> tuple[Array, Array]:
     return np.clip(taps, 0, size - 1), weights
 
 
-def _matrix(size: int, taps: Array, weights: Array) -> Array:
+def _matrix(size: int, taps: Array, weights: Array, transposed: bool = False) -> Array:
     matrix = np.zeros((size, taps.shape[1]))
     np.add.at(matrix, (taps, np.arange(taps.shape[1])), weights)
-    return matrix
+    return matrix.T if transposed else matrix
