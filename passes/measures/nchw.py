@@ -21,6 +21,17 @@ def padded_nchw_axes(node: Node) -> str:
     return "".join(a for a, ends in zip(letters, pad_amounts(node), strict=True) if any(ends))
 
 
+@measure("channels-before-pad", "the number of channels that it pads behind", shallow=True)
+def channels_before_pad(node: Node) -> int | None:
+    """The number of channels, where a Pad only adds more behind them."""
+    if padded_nchw_axes(node) != "C":
+        return None
+    [(size, (front, _))] = (
+        pair for pair in zip(node.inputs[0].dims, pad_amounts(node), strict=True) if any(pair[1])
+    )
+    return None if front else size
+
+
 @measure("is-channel-vector", "whether the output is one value for each channel", shallow=True)
 def is_channel_vector(node: Node) -> bool:
     """Whether the output has several elements, all on one axis that would be C."""

@@ -36,11 +36,43 @@ def layers_before(node: Node) -> tuple[str, ...]:
     return _nearest(node, _makers, UNARY_OPS)
 
 
+@measure("layers-beside", "the layer beside it")
+def layers_beside(node: Node) -> tuple[str, ...]:
+    """The operators before and after it, with reshaping and arithmetic passed over."""
+    passed = {*VIEW_OPS, *ELEMENTWISE_OPS, "Gather", "Split", "Transpose"}
+    return (*_nearest(node, _makers, passed), *_nearest(node, _readers, passed))
+
+
 @measure("beside-token-layer", "whether a product, a norm or a Softmax is beside it")
 def beside_token_layer(node: Node) -> bool:
     """Whether only reshaping and arithmetic lie between it and a product, a norm or a Softmax."""
-    passed = {*VIEW_OPS, *ELEMENTWISE_OPS, "Gather", "Split", "Transpose"}
-    return any(_TOKEN_LAYERS.intersection(_nearest(node, s, passed)) for s in (_makers, _readers))
+    return not _TOKEN_LAYERS.isdisjoint(layers_beside(node))
+
+
+def _projected(term: Value, least: int, reach: int = _REACH) -> set[Value]:
+    """What the products by weights read, that lie in a sum and have no other use."""
+    node = term.producer
+    if node is None or term.is_output or len(term.consumers) != 1 or not reach:
+        return set()
+    if node.op in ("Gemm", "MatMul"):
+        x, weights, *bias = node.inputs
+        is_layer = x.data is None and weights.data is not None
+        return {x} if is_layer and (any(bias) or weights.size > least) else set()
+    has_constant = any(value.data is not None for value in node.inputs)
+    if node.op not in ("Add", "Sum", *VIEW_OPS) and not (node.op == "Mul" and has_constant):
+        return set()
+    least = 0 if node.op == "Add" and has_constant else least
+    return {x for inner in node.inputs for x in _projected(inner, least, reach - 1)}
+
+
+@measure("adds-twin-products", "whether it adds two products of one tensor by weights")
+def adds_twin_products(node: Node, size: int) -> bool:
+    """Whether two inputs are products of one tensor, each with a bias or over SIZE weights.
+
+    They may be scaled, reshaped or added to on the way.
+    """
+    sources = [x for term in node.inputs for x in _projected(term, size)]
+    return len(set(sources)) < len(sources)
 
 
 @measure("scores-attention", "whether it gives the scores of an attention")

@@ -4,9 +4,19 @@ import math
 
 from onnx import TensorProto
 
-from onnxlint.extend import Builder, Declined, Inapplicable, Node, Value, facts_of, rewrite
+from onnxlint.extend import (
+    Builder,
+    Declined,
+    Fidelity,
+    Inapplicable,
+    Node,
+    Value,
+    facts_of,
+    rewrite,
+)
 from onnxlint.graph.operands import permutation
 from onnxlint.graph.traits import BROADCASTING_OPS
+from onnxlint.graph.values.facts import smallest_normal
 
 from .layout import require_float, with_attributes
 from .sums import in_stages
@@ -16,11 +26,14 @@ _PIECES = (2, 3, 4, 8, 16, 32)
 
 @rewrite("operands-as-images", *BROADCASTING_OPS, last_resort=True, keeps_op=True)
 def operands_as_images(node: Node, b: Builder) -> Value:
-    """Give every operand four axes: by ones in front, or as one row if none is broadcast."""
+    """Give every operand four axes: by ones in front, or as one row or two if none is broadcast."""
     y = node.output
     shapes = [(1,) * (4 - value.rank) + value.dims for value in node.inputs]
     forms = [shapes] * (y.rank <= 4)
-    forms += [[(1, 1, 1, y.size)] * len(shapes)] * all(v.size == y.size for v in node.inputs)
+    if all(value.size == y.size for value in node.inputs):
+        forms.append([(1, 1, 1, y.size)] * len(shapes))
+        if y.size % 2 == 0 and y.size in y.dims:
+            forms.append([(1, 2, 1, y.size // 2)] * len(shapes))
     chosen = b.choose([form for form in forms if form != [v.dims for v in node.inputs]])
     b.is_a_guess = True
     return b.reshape(with_attributes(node, b, *map(b.reshape, node.inputs, chosen))[0], y.dims)
@@ -36,6 +49,28 @@ def numerator_from_divisor(node: Node, b: Builder) -> Value:
     ones = b.Clip(divisor, min=1.0, max=1.0)
     is_one = numerator.rank <= divisor.rank and numerator.size == 1 and numerator.array() == 1
     return b.Div(ones if is_one else b.Mul(ones, numerator), divisor)
+
+
+def _is_one_row(node: Node) -> bool:
+    return node.output.is_static and node.output.size in node.output.dims[-1:]
+
+
+@rewrite(
+    "div-by-roots",
+    "Div",
+    fidelity=Fidelity.ROUNDING,
+    last_resort=True,
+    priority=-1,
+    when=_is_one_row,
+)
+def div_by_roots(node: Node, b: Builder) -> Value:
+    """Multiply one row twice by the inverse square root of a positive divisor."""
+    x, divisor = node.inputs
+    require_float(node)
+    if divisor.data is not None or facts_of(divisor).low < smallest_normal(divisor.dtype):
+        raise Inapplicable("the divisor is not a variable that is known to be positive")
+    root = b.Pow(divisor, -0.5)
+    return b.Mul(b.trust(b.Mul(x, root)), root)  # The first product lies between x and the result.
 
 
 @rewrite("reduce-to-max-pool", "ReduceMax", last_resort=True, priority=-1)

@@ -4,7 +4,8 @@ from onnxlint.extend import Builder, Fidelity, Inapplicable, Node, Value, is_flo
 from onnxlint.graph.operands import slice_ranges
 
 from ..measures.merged_layers import crops_shared_slice, reads_reshaped_column
-from .layout import with_attributes
+from ..measures.surroundings import adds_twin_products
+from .layout import require_float, with_attributes
 
 
 @rewrite("slice-through-view", "Slice")
@@ -28,6 +29,13 @@ def transpose_product(node: Node, b: Builder) -> Value:
         return b.transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
 
     return turned(b.MatMul(turned(node.inputs[1]), turned(node.inputs[0])))
+
+
+@rewrite("subtract-negated", "Add", when=lambda node: adds_twin_products(node, 0))
+def subtract_negated(node: Node, b: Builder) -> Value:
+    """Turn a sum of two products of one tensor into a - (-b), which rounds the same."""
+    require_float(node)
+    return b.Sub(node.inputs[0], b.Neg(node.inputs[1]))
 
 
 @rewrite("end-in-layer", "Reshape", "Transpose", "Split")
