@@ -1,6 +1,9 @@
 """The layers around a node, which decide how a toolchain lays its tensors out."""
 
+import math
 from collections.abc import Callable, Collection, Iterable
+from itertools import accumulate
+from operator import mul
 
 from onnxlint.extend import Node, Value, measure
 from onnxlint.graph.operands import slice_ranges
@@ -17,6 +20,12 @@ def _makers(node: Node) -> list[Node]:
 
 def _readers(node: Node) -> list[Node]:
     return [reader for value in node.outputs for reader in value.consumers]
+
+
+def _unviewed(value: Value) -> Value:
+    while value.producer and value.producer.op in VIEW_OPS:
+        value = value.producer.inputs[0]
+    return value
 
 
 def _nearest(
@@ -91,9 +100,7 @@ def attention_projection(node: Node) -> str | None:
 
     It cuts that one's columns, with only reshaping between. The attention's result is transposed.
     """
-    x = source = node.inputs[0]
-    while source.producer and source.producer.op in VIEW_OPS:
-        source = source.producer.inputs[0]
+    x, source = node.inputs[0], _unviewed(node.inputs[0])
     product = source.producer
     if len(node.outputs) != 3 or product is None or product.op not in ("Gemm", "MatMul"):
         return None
@@ -111,6 +118,21 @@ def attention_projection(node: Node) -> str | None:
     if product.inputs[2:] and product.inputs[2]:
         return "biased Gemm"
     return product.op if scores.output.dim(1) > 1 else None
+
+
+@measure("rejoins-copies", "whether it joins reshaped copies, and is reshaped")
+def rejoins_copies(node: Node) -> bool:
+    """Whether a Concat between Reshapes takes a 4-D tensor twice, and could join it as it was."""
+    parts: list[Value] = []
+    for value in node.inputs:  # Concats on one axis are merged first.
+        inner = value.made_by("Concat")
+        parts += inner.inputs if inner and inner.axis() == node.axis() else [value]
+    sources = list(map(_unviewed, parts))
+    if len(set(sources)) == len(sources) or not set(sources).isdisjoint(parts):
+        return False
+    before = math.prod(node.output.dims[: node.axis()])
+    fits = (x.rank == 4 and before in accumulate(x.dims[:-1], mul, initial=1) for x in sources)
+    return all(fits) and any(op in VIEW_OPS for op in _nearest(node, _readers, {"Concat"}))
 
 
 def _phase(value: Value) -> tuple[Value, tuple[int, ...]]:

@@ -4,6 +4,7 @@ import math
 from itertools import accumulate, groupby
 
 from onnxlint.extend import Builder, Declined, Inapplicable, Node, Value, rewrite
+from onnxlint.graph.traits import RESHAPE_OPS
 
 from .layout import around, resized, with_attributes
 
@@ -79,6 +80,34 @@ def repeat_by_concat(node: Node, b: Builder) -> Value:
                 resized(dims, axis, dims[axis] * times),
             )
     return b.reshape(x, dims)
+
+
+@rewrite("join-before-reshape", "Concat", "Expand", "Tile", last_resort=True, priority=1)
+def join_before_reshape(node: Node, b: Builder) -> Value:
+    """Concatenate or repeat tensors as they were before they were reshaped."""
+    if not node.output.size:
+        raise Inapplicable("the tensor is empty")
+    if node.op == "Concat":
+        views, axis, times = node.inputs, node.axis(), 1
+    else:
+        repeats = [(axis, times) for axis, times in enumerate(_copies(node)[1]) if times > 1]
+        if len(repeats) != 1:
+            raise Inapplicable("it does not repeat one axis")
+        views, [(axis, times)] = node.inputs[:1], repeats
+    sources = [_before_views(b, view) for view in views]
+    dims, before = sources[0].dims, math.prod(node.output.dims[:axis])
+    places = [place for place in range(len(dims)) if math.prod(dims[:place]) == before]
+    if not places or sources == list(views) or any(source.dims != dims for source in sources):
+        raise Inapplicable("no axis of the tensors before their Reshapes matches")
+    b.is_a_guess, place = True, b.choose(places)
+    return b.reshape(repeat_along(b, b.concat(sources, place), place, times), node.output.dims)
+
+
+def _before_views(b: Builder, x: Value) -> Value:
+    while x.producer and x.producer.op in RESHAPE_OPS:
+        b.involve(x.producer)
+        x = x.producer.inputs[0]
+    return x
 
 
 def repeat_along(b: Builder, x: Value, axis: int, times: int) -> Value:
