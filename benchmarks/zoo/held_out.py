@@ -1,4 +1,4 @@
-"""Architectures that RKNN's and QNN's tables were not tuned on. Keep it so, or add others."""
+"""Architectures that RKNN's and QNN's tables were not tuned on, but as docs/benchmarks.md says."""
 
 import torch
 import torch.nn.functional as F
