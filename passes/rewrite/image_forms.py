@@ -4,19 +4,9 @@ import math
 
 from onnx import TensorProto
 
-from onnxlint.extend import (
-    Builder,
-    Declined,
-    Fidelity,
-    Inapplicable,
-    Node,
-    Value,
-    facts_of,
-    rewrite,
-)
+from onnxlint.extend import Builder, Declined, Inapplicable, Node, Value, facts_of, rewrite
 from onnxlint.graph.operands import permutation
 from onnxlint.graph.traits import BROADCASTING_OPS
-from onnxlint.graph.values.facts import smallest_normal
 
 from .layout import require_float, with_attributes
 from .sums import in_stages
@@ -49,28 +39,6 @@ def numerator_from_divisor(node: Node, b: Builder) -> Value:
     ones = b.Clip(divisor, min=1.0, max=1.0)
     is_one = numerator.rank <= divisor.rank and numerator.size == 1 and numerator.array() == 1
     return b.Div(ones if is_one else b.Mul(ones, numerator), divisor)
-
-
-def _is_one_row(node: Node) -> bool:
-    return node.output.is_static and node.output.size in node.output.dims[-1:]
-
-
-@rewrite(
-    "div-by-roots",
-    "Div",
-    fidelity=Fidelity.ROUNDING,
-    last_resort=True,
-    priority=-1,
-    when=_is_one_row,
-)
-def div_by_roots(node: Node, b: Builder) -> Value:
-    """Multiply one row twice by the inverse square root of a positive divisor."""
-    x, divisor = node.inputs
-    require_float(node)
-    if divisor.data is not None or facts_of(divisor).low < smallest_normal(divisor.dtype):
-        raise Inapplicable("the divisor is not a variable that is known to be positive")
-    root = b.Pow(divisor, -0.5)
-    return b.Mul(b.trust(b.Mul(x, root)), root)  # The first product lies between x and the result.
 
 
 @rewrite("reduce-to-max-pool", "ReduceMax", last_resort=True, priority=-1)
