@@ -71,7 +71,7 @@ def _projected(term: Value, least: int, reach: int = _REACH) -> set[Value]:
     if node.op not in ("Add", "Sum", *VIEW_OPS) and not (node.op == "Mul" and has_constant):
         return set()
     least = 0 if node.op == "Add" and has_constant else least
-    return {x for inner in node.inputs for x in _projected(inner, least, reach - 1)}
+    return {x for inner in set(node.inputs) for x in _projected(inner, least, reach - 1)}
 
 
 @measure("adds-twin-products", "whether it adds two products of one tensor by weights")
