@@ -67,8 +67,7 @@ class Analysis:
     ) -> Problem:
         """State a problem on the strength of a table's fact, which may overrule the rest."""
         table = self.target.table
-        source = table.sources[fact.source]
-        evidence = fact.evidence or source.evidence
+        evidence = table.evidence_of(fact)
         effect = effect or fact.effect or (None if fact.severity else table.refusal)
         severity = severity_of(fact, effect or table.refusal, evidence)
         help = fact.help or help
@@ -80,7 +79,7 @@ class Analysis:
             effect,
             severity,
             evidence,
-            source.cite,
+            table.sources[fact.source].cite,
             key,
             muted,
             concerns=concerns,

@@ -188,7 +188,7 @@ class Wording:
     def _statement(
         self, name: str, text: str, fact: Fact, refusal: Effect | None = None
     ) -> Statement:
-        evidence = fact.evidence or self.table.sources[fact.source].evidence
+        evidence = self.table.evidence_of(fact)
         effect = fact.effect or (None if fact.severity else refusal)
         is_judged = fact.severity or effect
         severity = severity_of(fact, effect or self.table.refusal, evidence) if is_judged else ""

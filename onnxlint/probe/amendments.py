@@ -101,8 +101,7 @@ class Amendments:
     def _fails_only_at_times(self, op: str, name: str) -> bool:
         """Such a row's cases are the models that did fail, and prove nothing of the others."""
         row = self.row(op, name)
-        evidence = row.evidence or self._target.table.sources[row.source].evidence
-        return (row.effect, evidence) == ("unverified", "measured")
+        return row.effect == "unverified" and self._target.table.evidence_of(row) == "measured"
 
     def _list_operators(self, taken: list[Sketch]) -> None:
         for [node, *others] in map(nodes_of, taken):

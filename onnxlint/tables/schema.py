@@ -142,6 +142,9 @@ class Table(Section, kw_only=True):
     patterns: dict[str, Pattern] = {}
     precision: dict[str, Precision] = {}
 
+    def evidence_of(self, fact: Fact) -> Evidence:
+        return fact.evidence or self.sources[fact.source].evidence
+
 
 class Release(Section, kw_only=True):
     aliases: list[str] = []

@@ -23,8 +23,8 @@ def _readers(node: Node) -> list[Node]:
 
 
 def _unviewed(value: Value) -> Value:
-    while value.producer and value.producer.op in VIEW_OPS:
-        value = value.producer.inputs[0]
+    while view := value.made_by(*VIEW_OPS):
+        value = view.inputs[0]
     return value
 
 
@@ -101,8 +101,7 @@ def attention_projection(node: Node) -> str | None:
     It cuts that one's columns, with only reshaping between. The attention's result is transposed.
     """
     x, source = node.inputs[0], _unviewed(node.inputs[0])
-    product = source.producer
-    if len(node.outputs) != 3 or product is None or product.op not in ("Gemm", "MatMul"):
+    if len(node.outputs) != 3 or (product := source.made_by("Gemm", "MatMul")) is None:
         return None
     if product.inputs[1].data is None or not source.dim(-1) == x.dim(-1) > node.output.dim(-1):
         return None
@@ -115,7 +114,7 @@ def attention_projection(node: Node) -> str | None:
     is_merged = any(reader.op == "Transpose" for n in products for reader in _readers(n))
     if scores is None or scores.output.dim(-1) == 1 or not is_merged:
         return None
-    if product.inputs[2:] and product.inputs[2]:
+    if any(product.inputs[2:]):
         return "biased Gemm"
     return product.op if scores.output.dim(1) > 1 else None
 

@@ -104,9 +104,9 @@ def join_before_reshape(node: Node, b: Builder) -> Value:
 
 
 def _before_views(b: Builder, x: Value) -> Value:
-    while x.producer and x.producer.op in RESHAPE_OPS:
-        b.involve(x.producer)
-        x = x.producer.inputs[0]
+    while view := x.made_by(*RESHAPE_OPS):
+        b.involve(view)
+        x = view.inputs[0]
     return x
 
 
