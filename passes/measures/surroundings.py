@@ -80,7 +80,7 @@ def adds_twin_products(node: Node, size: int) -> bool:
 
     They may be scaled, reshaped or added to on the way.
     """
-    sources = [x for term in node.inputs for x in _projected(term, size)]
+    sources = [x for term in set(node.inputs) for x in _projected(term, size)]
     return len(set(sources)) < len(sources)
 
 
